@@ -1,0 +1,44 @@
+"""A cross-device conformance harness for PyTorch.
+
+The names in `__all__` are the public surface. They load on first use, because the controller
+imports this package and must never import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "FLOATS",
+    "LAYOUTS",
+    "Adapter",
+    "Layout",
+    "Setting",
+    "TestCase",
+    "assert_equal",
+    "assert_matches_reference",
+    "case",
+    "default_dtype",
+    "deterministic_algorithms",
+    "deterministic_cudnn",
+    "environment",
+    "level",
+    "parametrize",
+    "randn",
+    "reduced_precision",
+    "reference",
+    "requires",
+    "run_tests",
+    "triton_cache",
+    "triton_globals",
+]
+
+if TYPE_CHECKING:
+    from torch_conform._api import *
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("torch_conform._api"), name)

@@ -1,0 +1,111 @@
+"""What to test and on what: the options that `torch-conform run` and bare pytest share."""
+
+import argparse
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from torch_conform.errors import UsageError, unknown
+
+LEVELS = ("smoke", "standard", "full")
+
+
+@dataclass(frozen=True)
+class DeviceChoice:
+    name: str | None = None  # an adapter's name or file, or a device type; None to detect one
+    cards: tuple[int, ...] = ()  # empty for all
+    imports: tuple[str, ...] = ()
+    required: tuple[str, ...] = ()  # capabilities that the device must have
+
+    @classmethod
+    def from_arguments(cls, arguments: argparse.Namespace) -> Self:
+        name, cards = split_cards(arguments.device) if arguments.device is not None else (None, ())
+        imports = tuple(_absolute_if_file(module) for module in arguments.imports or ())
+        return cls(name, cards, imports, tuple(sorted(set(arguments.require or ()))))
+
+
+@dataclass(frozen=True)
+class Selection:
+    level: str = "standard"
+    ops: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    seed: int = 0
+
+    @classmethod
+    def from_arguments(cls, arguments: argparse.Namespace) -> Self:
+        dtypes = {name.lower().removeprefix("torch.") for name in arguments.dtype or ()}
+        return cls(
+            level=arguments.level or cls.level,
+            ops=tuple(sorted(set(arguments.op or ()))),
+            dtypes=tuple(sorted(dtypes)),
+            seed=arguments.seed or cls.seed,
+        )
+
+
+def is_file_name(name: str) -> bool:
+    return name.endswith(".py") or "/" in name
+
+
+def _absolute_if_file(name: str) -> str:
+    if not is_file_name(name):
+        return name
+    path = Path(name).expanduser()
+    if not path.is_file():
+        raise UsageError(f"no such file: {name}")
+    return str(path.resolve())
+
+
+def split_cards(text: str) -> tuple[str, tuple[int, ...]]:
+    """'npu:0,2' is the device 'npu' and its cards 0 and 2."""
+    name, colon, numbers = text.strip().rpartition(":")
+    if not colon or is_file_name(numbers):
+        name, colon = text.strip(), ""
+    if not name or (colon and not re.fullmatch(r"\s*[0-9]+\s*(,\s*[0-9]+\s*)*", numbers)):
+        raise UsageError(f"--device '{text}' should look like cuda, cuda:1 or npu:0,1,2")
+    cards = sorted({int(number) for number in numbers.split(",")}) if colon else []
+    return _absolute_if_file(name), tuple(cards)
+
+
+def check_level(name: str) -> str:
+    if name.lower() not in LEVELS:
+        raise argparse.ArgumentTypeError(unknown("level", name, LEVELS))
+    return name.lower()
+
+
+def add_device_options(add: Callable[..., object]) -> None:
+    """`add` is argparse's `add_argument` or pytest's `addoption`."""
+    add(
+        "--device",
+        metavar="NAME",
+        help="cpu, cuda, rocm, npu, xpu, mps, any torch device type, or an adapter's file; "
+        "cuda:1 or npu:0,1,2 choose cards (default: the one accelerator found, else cpu)",
+    )
+    add(
+        "--import",
+        dest="imports",
+        action="append",
+        metavar="MODULE",
+        help="import this module or file before the device is used; may be repeated",
+    )
+    add(
+        "--require",
+        action="append",
+        metavar="CAPABILITY",
+        help="fail, rather than skip, if the device lacks this; may be repeated",
+    )
+
+
+def add_selection_options(add: Callable[..., object]) -> None:
+    add("--level", type=check_level, help="smoke, standard (default) or full")
+    add("--op", action="append", metavar="NAME", help="only this operator; may be repeated")
+    add("--dtype", action="append", metavar="NAME", help="only this dtype; may be repeated")
+    add("--seed", type=int, metavar="N", help="varies every test's inputs (default: 0)")
+    add(
+        "--expect",
+        action="append",
+        type=Path,
+        metavar="FILE",
+        help="a file of known failures; may be repeated",
+    )

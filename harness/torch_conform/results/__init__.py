@@ -1,0 +1,1 @@
+"""What a run produces and how it is judged. Never imports torch."""

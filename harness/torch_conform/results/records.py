@@ -1,0 +1,65 @@
+"""The records that travel from workers, through the journal, to the reports."""
+
+from dataclasses import MISSING, dataclass, field, fields
+from enum import StrEnum
+from typing import Any, Self
+
+
+class Status(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    UNSUPPORTED = "unsupported"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    SKIP = "skip"
+    NOT_RUN = "not_run"
+
+
+FAILURES = (Status.FAIL, Status.UNSUPPORTED, Status.CRASH, Status.TIMEOUT)
+
+
+class Recurrence(StrEnum):
+    """What running a failed test again showed."""
+
+    STEADY = "steady"
+    FLAKY = "flaky"
+    ORDER = "only after other tests"
+
+
+@dataclass(slots=True)
+class Result:
+    id: str
+    status: Status
+    reason: str = ""  # one line
+    seconds: float = 0.0
+    detail: str = ""  # the whole message and the stack
+    output: str = ""  # the head and tail of what was printed
+    xfail: str = ""  # why the test's own source expects it to fail
+    facts: dict[str, Any] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        """Leaves out what is empty: most results are a bare pass."""
+        return {
+            f.name: value
+            for f in fields(self)
+            if (value := getattr(self, f.name)) or f.default is f.default_factory is MISSING
+        }
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        return cls(**{**data, "status": Status(data["status"])})
+
+
+@dataclass(frozen=True, slots=True)
+class Needs:
+    """What a test asks of the device."""
+
+    capabilities: tuple[str, ...] = ()
+    cards: int = 1  # skipped with fewer
+    ranks: int = 1  # a card each where there are enough, else they share
+    memory_gb: float = 0
+    whole_card: bool = False
+
+
+def file_of(test_id: str) -> str:
+    return test_id.partition("::")[0]
