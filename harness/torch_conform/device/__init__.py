@@ -1,0 +1,1 @@
+"""The device under test: its adapter, capabilities, health and global settings."""

@@ -1,0 +1,128 @@
+"""The contract between the harness and one kind of device."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from torch_conform.device.settings import Setting
+
+
+class Adapter:
+    """Everything that is particular to a device. Override only what differs.
+
+    The defaults go through the device's module (`torch.<device_type>`), and cope with its absence.
+    They never use `torch.accelerator`, which names the wrong device on several real back ends.
+    """
+
+    #: What `torch.device()` calls it. Left empty, it is the adapter's name.
+    device_type: str = ""
+    #: Modules that register the device with torch. Importing them must not initialise it.
+    imports: Sequence[str] = ()
+    #: Variables to set, unless the user has, before those imports.
+    environment: Mapping[str, str] = {}
+    #: Variables that change results, and so belong in the device's identity.
+    recorded_variables: Sequence[str] = ()
+    #: Variables that the back end sets for itself on first use, which is no test's fault.
+    volatile_variables: Sequence[str] = ()
+    #: Variables that hide cards from a process. The first that is set is the one in force.
+    visibility_variables: Sequence[str] = ()
+    #: Capabilities that the device must have: one that fails its probe is a failure.
+    declares: Sequence[str] = ()
+    #: Capabilities that it does not have, with the reason. They are not probed.
+    lacks: Mapping[str, str] = {}
+    #: More capabilities, or other probes for ours. A probe raises if the device lacks it.
+    probes: Mapping[str, Callable[[torch.device], object]] = {}
+    #: The `torch.distributed` back end.
+    collective_backend: str | None = None
+    #: The `torch.compile` back end.
+    compile_backend: str = "aot_eager"
+    #: False if a process that has only imported the back end must not be forked.
+    fork_safe: bool = True
+    #: False if no failed operation can spoil later ones, which saves a check after each test.
+    can_be_poisoned: bool = True
+    #: Matches the warning that the back end gives when it runs an operator on the CPU.
+    fallback_warning: str | None = None
+    #: Matches an error that means "no such operator or dtype", beside torch's own wordings.
+    unsupported_error: str | None = None
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.device_type = self.device_type or name
+
+    @property
+    def module(self) -> Any:
+        return getattr(torch, self.device_type, None)
+
+    def _ask(self, function: str, *args: object, default: Any = None) -> Any:
+        call = getattr(self.module, function, None)
+        return default if call is None else call(*args)
+
+    def unavailable(self) -> str | None:
+        """Why the device cannot be used here, or None if it can."""
+        if self._ask("is_available", default=True):
+            return None
+        return f"torch.{self.device_type}.is_available() is False in torch {torch.__version__}"
+
+    def start(self) -> None:
+        """Runs once in each process, before the device is first used."""
+
+    def is_started(self) -> bool:
+        """Whether this process has initialised the driver, and so must not be forked."""
+        return bool(self._ask("is_initialized", default=False))
+
+    def count(self) -> int:
+        return int(self._ask("device_count", default=1))
+
+    def pin(self, cards: Sequence[int]) -> dict[str, str]:
+        """The environment in which a process sees only these cards, numbered from 0.
+
+        Where that is empty, the process sees all cards and `select` chooses among them.
+        """
+        for variable in self.visibility_variables:
+            if visible := os.environ.get(variable):
+                ids = [entry.strip() for entry in visible.split(",")]
+                return {self.visibility_variables[0]: ",".join(ids[card] for card in cards)}
+        return dict.fromkeys(self.visibility_variables[:1], ",".join(map(str, cards)))
+
+    def device(self, card: int) -> torch.device:
+        return torch.device(self.device_type, card)
+
+    def select(self, device: torch.device) -> None:
+        """Makes this card the current one."""
+        self._ask("set_device", device.index)
+
+    def synchronize(self) -> None:
+        """Waits for the current card, and raises any error that it has held back."""
+        self._ask("synchronize")
+
+    def seed(self, seed: int) -> None:
+        self._ask("manual_seed_all", seed)
+
+    def properties(self, device: torch.device) -> Any:
+        return self._ask("get_device_properties", device.index)
+
+    def identity(self, device: torch.device) -> dict[str, Any]:
+        """At least `chip` and `driver`. Resuming and merging need every field to be equal."""
+        return {"chip": getattr(self.properties(device), "name", self.device_type), "driver": None}
+
+    def memory(self, device: torch.device) -> int | None:
+        """The card's memory in bytes, or None if it uses the host's."""
+        return getattr(self.properties(device), "total_memory", None)
+
+    def compute_units(self, device: torch.device) -> int | None:
+        """How many Triton programs are sure to be resident together, if that is known."""
+        return getattr(self.properties(device), "multi_processor_count", None)
+
+    def precision_flags(self) -> list[Setting]:
+        """Flags, beside cuBLAS's and cuDNN's, that reduce float32's precision when True."""
+        return []
+
+    def determinism_flags(self) -> list[Setting]:
+        """Flags, beside cuDNN's, that make the device's library deterministic when True."""
+        return []
+
+    def shared_card_environment(self, rank: int) -> dict[str, str] | None:
+        """The environment in which this rank can share a card with others; None if it cannot."""
+        return {} if "gloo" in (self.collective_backend or "") else None

@@ -1,0 +1,120 @@
+"""What a device can do, each found by trying it and looking at the value."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import torch
+
+if TYPE_CHECKING:
+    from torch_conform.device.target import Target
+
+Probe = Callable[["Target"], object]
+
+
+class MissingCapabilityError(Exception):
+    """Raised by a probe, with the reason in plain words."""
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def expect(what: str, actual: object, wanted: object) -> None:
+    if actual != wanted:
+        raise MissingCapabilityError(f"{what} is {actual}, not {wanted}")
+
+
+def _holds_dtype(dtype: torch.dtype, target: "Target") -> None:
+    # Only storage is probed. Wrong arithmetic must fail tests, not skip them.
+    if dtype.is_floating_point or dtype.is_complex:
+        values: list[float] = [1 + torch.finfo(dtype).eps, -2.0]
+    else:
+        values = [True, False] if dtype is torch.bool else [torch.iinfo(dtype).max, 1]
+    sent = torch.tensor(values, dtype=dtype)
+    moved = sent.to(target.device)
+    expect(f"the dtype of a {dtype_name(dtype)} tensor on the device", moved.dtype, dtype)
+    expect("what comes back", moved.cpu().tolist(), sent.tolist())
+
+
+def _inf_nan(target: "Target") -> None:
+    large = torch.tensor([3e38]).to(target.device)
+    expect("3e38 + 3e38", (large + large).cpu().item(), float("inf"))
+
+
+def _streams(target: "Target") -> None:
+    module = target.adapter.module
+    with module.stream(module.Stream()):
+        doubled = torch.ones(4).to(target.device) * 2
+        module.current_stream().synchronize()
+    expect("a result computed on a side stream", doubled.cpu().tolist(), [2.0] * 4)
+
+
+def _events(target: "Target") -> None:
+    event = target.adapter.module.Event()
+    event.record()
+    event.synchronize()
+    expect("query() of a finished event", event.query(), True)
+
+
+def _memory_stats(target: "Target") -> None:
+    before = target.adapter.module.memory_allocated()
+    held = torch.empty(2**20, device=target.device)
+    grown = target.adapter.module.memory_allocated() - before
+    expect("whether memory_allocated() counts a new tensor", grown >= held.nbytes, True)
+
+
+def _generator(target: "Target") -> None:
+    generator = torch.Generator(target.device)
+    first, second = (
+        torch.rand(4, device=target.device, generator=generator.manual_seed(1)).cpu().tolist()
+        for _ in range(2)
+    )
+    expect("a draw after reseeding", second, first)
+
+
+def _collectives(target: "Target") -> None:
+    backend = target.adapter.collective_backend
+    if backend is None:
+        raise MissingCapabilityError("the adapter names no collective_backend")
+    if not torch.distributed.is_available() or not torch.distributed.is_backend_available(backend):
+        raise MissingCapabilityError(f"this torch was built without {backend}")
+
+
+def _compile(target: "Target") -> None:
+    compiled = torch.compile(lambda x: x * 2 + 1, backend=target.adapter.compile_backend)
+    expect("compiled 2x + 1", compiled(torch.ones(4).to(target.device)).cpu().tolist(), [3.0] * 4)
+
+
+def _triton(target: "Target") -> None:
+    try:
+        from torch_conform.device.triton_probe import doubled
+    except ModuleNotFoundError as error:
+        raise MissingCapabilityError(f"{error.name} is not installed") from None
+    expect("a kernel's 2x", doubled(torch.ones(4).to(target.device)).cpu().tolist(), [2.0] * 4)
+
+
+def _triton_compiler(target: "Target") -> None:
+    _triton(target)
+    if target.interprets_triton:
+        raise MissingCapabilityError("Triton runs under its interpreter")
+
+
+DTYPES = (
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+    *(torch.float8_e4m3fn, torch.float8_e5m2, torch.complex64, torch.complex128),
+    *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
+)
+
+PROBES: dict[str, Probe] = {
+    **{dtype_name(dtype): partial(_holds_dtype, dtype) for dtype in DTYPES},
+    "inf_nan": _inf_nan,
+    "streams": _streams,
+    "events": _events,
+    "memory_stats": _memory_stats,
+    "generator": _generator,
+    "collectives": _collectives,
+    "compile": _compile,
+    "triton": _triton,
+    "triton_compiler": _triton_compiler,
+}
