@@ -1,0 +1,1 @@
+"""Makes inputs, computes references, and decides whether numbers agree. All on the CPU."""

@@ -1,0 +1,154 @@
+"""The one place that decides whether numbers agree."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_conform.oracle.inputs import describe_tensor
+from torch_conform.oracle.reference import Reference
+from torch_conform.oracle.rounding import accumulator, underflow, unit_roundoff
+from torch_conform.results import facts
+
+# What two right implementations of one elementwise operation may differ by.
+_ULPS_BETWEEN_IMPLEMENTATIONS = 4
+
+
+def assert_equal(actual: Any, expected: Any, what: str = "", *, exact: bool = False) -> None:
+    """Compares on the CPU, through nested lists, tuples and dicts. `what` names the value.
+
+    Shapes and dtypes must match, and NaN equals NaN. The values must be within the bound of a
+    `reference(...)`, within a few units in the last place of a plain tensor, or with `exact`
+    the same. A plain float64 tensor or a Python number stands for the true value in any dtype.
+    """
+    __tracebackhide__ = True
+    if problem := difference(actual, expected, what, exact=exact):
+        raise AssertionError(problem)
+
+
+def difference(actual: Any, expected: Any, what: str = "", *, exact: bool = False) -> str | None:
+    """Describes the first place where the two disagree, or returns None."""
+    if isinstance(actual, Reference):
+        actual, expected = expected, actual
+    if isinstance(actual, Tensor) or isinstance(expected, Tensor | Reference):
+        problem = _tensor_difference(actual, expected, exact)
+    elif isinstance(actual, Mapping) and isinstance(expected, Mapping):
+        if actual.keys() == expected.keys():
+            return _first_difference(actual, expected, list(expected), what, exact)
+        problem = f"the keys are {list(actual)}, expected {list(expected)}"
+    elif isinstance(actual, list | tuple) and isinstance(expected, list | tuple):
+        if len(actual) == len(expected):
+            return _first_difference(actual, expected, range(len(expected)), what, exact)
+        problem = f"there are {len(actual)} items, expected {len(expected)}"
+    else:
+        problem = None if actual == expected else f"got {actual!r}, expected {expected!r}"
+    return f"{what}: {problem}" if problem and what else problem
+
+
+def _first_difference(
+    actual: Any, expected: Any, keys: Sequence[Any], what: str, exact: bool
+) -> str | None:
+    problems = (
+        difference(actual[key], expected[key], f"{what}[{key!r}]", exact=exact) for key in keys
+    )
+    return next(filter(None, problems), None)
+
+
+def _tensor_difference(actual: Any, expected: Any, exact: bool) -> str | None:
+    try:
+        if not isinstance(actual, Tensor):
+            actual = _literal(actual, like=expected.dtype).to(expected.dtype)
+        elif not isinstance(expected, Tensor | Reference):
+            expected = _literal(expected, like=actual.dtype)
+    except (TypeError, ValueError, RuntimeError):
+        return f"got {_brief(actual)}, expected {_brief(expected)}"
+    got = _plain(actual)
+    wanted = expected if isinstance(expected, Reference) else _as_reference(expected, got, exact)
+    if exact:
+        rounded = wanted.value.to(wanted.dtype).to(wanted.value.dtype)
+        wanted = replace(wanted, value=rounded, bound=torch.zeros(()))
+    problem: str | None
+    if got.shape != wanted.value.shape:
+        problem = f"the shape is {list(got.shape)}, expected {list(wanted.value.shape)}"
+    elif got.dtype != wanted.dtype:
+        problem = f"the dtype is {got.dtype}, expected {wanted.dtype}"
+    elif not (problem := _value_difference(got, wanted)):
+        return None
+    inputs = f"\ninputs: {wanted.inputs}" if wanted.inputs else ""
+    return f"{problem}\nresult: {describe_tensor(actual)} on {actual.device}{inputs}"
+
+
+def _literal(value: Any, like: torch.dtype) -> Tensor:
+    """Python numbers as a tensor, losing none of their digits."""
+    natural = torch.as_tensor(value, device="cpu")
+    if like.is_complex or natural.is_complex():
+        return torch.as_tensor(value, dtype=torch.complex128, device="cpu")
+    if like.is_floating_point:
+        return torch.as_tensor(value, dtype=torch.float64, device="cpu")
+    if not torch.equal(natural.to(like).to(natural.dtype), natural):
+        raise ValueError(f"{value} is no {like}")
+    return natural.to(like)
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, Reference):
+        return f"a tensor of shape {list(value.value.shape)}"
+    return describe_tensor(value) if isinstance(value, Tensor) else repr(value)
+
+
+def _plain(tensor: Tensor) -> Tensor:
+    return tensor.detach().cpu().to_dense().resolve_conj().resolve_neg()
+
+
+def _widened(tensor: Tensor) -> Tensor:
+    if tensor.is_complex():
+        return tensor.to(torch.complex128)
+    return tensor.double() if tensor.is_floating_point() else tensor
+
+
+def _as_reference(expected: Tensor, got: Tensor, exact: bool) -> Reference:
+    value = _widened(_plain(expected))
+    is_true_value = expected.dtype is _widened(got.new_empty(0)).dtype
+    dtype = got.dtype if is_true_value else expected.dtype
+    if exact or not (dtype.is_floating_point or dtype.is_complex):
+        return Reference(value, torch.zeros(()), dtype)
+    real = dtype.to_real()
+    relative = 2 * max(
+        unit_roundoff(real), _ULPS_BETWEEN_IMPLEMENTATIONS * unit_roundoff(accumulator(real))
+    )
+    return Reference(value, value.abs() * relative + 2 * underflow(real), dtype)
+
+
+def _value_difference(got: Tensor, wanted: Reference) -> str | None:
+    actual, value = _widened(got), wanted.value
+    bound = wanted.bound.expand(value.shape)
+    if got.is_floating_point() or got.is_complex():
+        share = _share_of_bound(actual, value, bound, torch.finfo(got.dtype).max)
+    else:
+        share = torch.where(actual == value, 0.0, torch.inf)
+    worst = share.max().item() if share.numel() else 0.0
+    if worst <= 1:
+        facts.record_bound_used(worst)
+        return None
+    place = tuple(int(index) for index in torch.unravel_index(share.argmax(), share.shape))
+    digits = ".9g" if got.is_floating_point() and got.dtype is not torch.float64 else ""
+    text = (
+        f"{int((share > 1).sum()):,} of {share.numel():,} elements are wrong; worst at "
+        f"{list(place)}: got {actual[place].item():{digits}}, "
+        f"expected {value[place].item():{digits}}"
+    )
+    if worst < torch.inf:
+        text += f", {worst:.3g} times the bound of {bound[place].item():.3g}"
+    return text
+
+
+def _share_of_bound(actual: Tensor, value: Tensor, bound: Tensor, largest: float) -> Tensor:
+    """Each element's error over its bound: above 1 is wrong."""
+    same = (actual == value) | (actual.isnan() & value.isnan())
+    share = ((actual - value).abs() / bound).nan_to_num(nan=torch.inf, posinf=torch.inf)
+    if not actual.is_complex():
+        overflowed = actual.isinf() & (value * actual.sign() + bound > largest) & value.isfinite()
+        same |= overflowed
+    return share.masked_fill(same, 0.0)

@@ -1,0 +1,88 @@
+"""The float64 answer to a computation, with a bound on how far a right device may be from it."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+from torch_conform.oracle.inputs import describe_tensor
+from torch_conform.oracle.tracker import ErrorTracker
+
+
+class BrokenReferenceError(Exception):
+    """The reference raised. That is the test's fault or ours, never the device's."""
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    value: torch.Tensor  # float64, on the CPU
+    bound: torch.Tensor  # for each element
+    dtype: torch.dtype  # what the device must return
+    inputs: str = ""
+
+    def __getitem__(self, index: Any) -> Self:
+        return replace(self, value=self.value[index], bound=self.bound[index])
+
+
+def reference(
+    function: Callable[..., Any],
+    *inputs: Any,
+    precision: torch.dtype | None = None,
+    chain: int | None = None,
+) -> Any:
+    """Runs `function` on float64 CPU copies of the inputs, which may be tensors and modules.
+
+    Each floating-point tensor in the result becomes a `Reference`, for `assert_equal`. Its bound
+    follows from the operations that `function` performs, forward and backward.
+
+    precision: what the device rounds each intermediate result to. The default is the narrowest
+        input dtype. A fused kernel passes the dtype that it computes in, and `function` ends with
+        the kernel's cast, such as `.to(torch.float16)`.
+    chain: for a program that adds at most this many terms one after another, and combines such
+        runs pairwise. The default accepts every order of summation, and is looser.
+    """
+    tensors = tensors_in(inputs)
+    floats = [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
+    narrowest = max(floats, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
+    tracker = ErrorTracker(precision or narrowest, chain)
+
+    def widen(tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.is_complex():
+            raise BrokenReferenceError("reference() takes real inputs only")
+        wide = tensor.detach().cpu().clone()
+        if wide.is_floating_point():
+            wide = tracker.stands_for(wide.double(), tensor.dtype)
+        return wide.requires_grad_(tensor.requires_grad)
+
+    def prepare(value: Any) -> Any:
+        if isinstance(value, torch.nn.Module):
+            return copy.deepcopy(value)._apply(widen)
+        return widen(value) if isinstance(value, torch.Tensor) else value
+
+    def finish(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor) or value.dtype is not torch.float64:
+            return value
+        described = ", ".join(map(describe_tensor, tensors[:6]))
+        return Reference(value.detach(), tracker.error(value), tracker.dtype(value), described)
+
+    wide_inputs = tree_map(prepare, inputs)
+    try:
+        with tracker:
+            outputs = function(*wide_inputs)
+    except Exception as error:
+        raise BrokenReferenceError(f"the float64 reference raised: {error}") from error
+    return tree_map(finish, outputs)
+
+
+def tensors_in(values: Any) -> list[torch.Tensor]:
+    """The tensors in nested containers, with the parameters and buffers of modules."""
+    found: list[torch.Tensor] = []
+    for value in tree_leaves(values):
+        if isinstance(value, torch.nn.Module):
+            found += [*value.parameters(), *value.buffers()]
+        elif isinstance(value, torch.Tensor):
+            found.append(value)
+    return found
