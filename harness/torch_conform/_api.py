@@ -1,0 +1,24 @@
+"""Where each public name is defined."""
+
+from torch_conform.device.adapter import Adapter as Adapter
+from torch_conform.device.settings import Setting as Setting
+from torch_conform.oracle.compare import assert_equal as assert_equal
+from torch_conform.oracle.inputs import FLOATS as FLOATS
+from torch_conform.oracle.inputs import randn as randn
+from torch_conform.oracle.layouts import LAYOUTS as LAYOUTS
+from torch_conform.oracle.layouts import Layout as Layout
+from torch_conform.oracle.reference import reference as reference
+from torch_conform.testing.case import TestCase as TestCase
+from torch_conform.testing.checks import assert_matches_reference as assert_matches_reference
+from torch_conform.testing.flags import default_dtype as default_dtype
+from torch_conform.testing.flags import deterministic_algorithms as deterministic_algorithms
+from torch_conform.testing.flags import deterministic_cudnn as deterministic_cudnn
+from torch_conform.testing.flags import environment as environment
+from torch_conform.testing.flags import reduced_precision as reduced_precision
+from torch_conform.testing.flags import triton_cache as triton_cache
+from torch_conform.testing.flags import triton_globals as triton_globals
+from torch_conform.testing.marks import level as level
+from torch_conform.testing.marks import requires as requires
+from torch_conform.testing.parameters import case as case
+from torch_conform.testing.parameters import parametrize as parametrize
+from torch_conform.testing.script import run_tests as run_tests

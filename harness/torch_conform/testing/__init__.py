@@ -1,0 +1,1 @@
+"""What tests are written with, and the pytest plugin that runs them on a device."""

@@ -1,0 +1,113 @@
+"""The part of the pytest plugin that decides which tests there are."""
+
+import inspect
+import sys
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+import torch
+
+from torch_conform.device.capabilities import dtype_name
+from torch_conform.errors import UsageError, unknown
+from torch_conform.options import LEVELS, Selection
+from torch_conform.testing import upstream
+from torch_conform.testing.case import TestCase
+from torch_conform.testing.marks import MARKS, dtypes_of, level_of
+from torch_conform.testing.parameters import with_variants
+
+#: For suites that build their cases late, so that they can leave out what is not selected.
+SELECTION = pytest.StashKey[Selection]()
+
+
+class StrayTests(pytest.Item):
+    """Stands in for tests that were imported from another file, and fails."""
+
+    home: str
+
+    def runtest(self) -> None:
+        pytest.fail(
+            f"{self.name} was imported from {self.home}, so its tests would run twice; "
+            "import the module instead, or `del` the name",
+            pytrace=False,
+        )
+
+    def reportinfo(self) -> tuple[Any, int, str]:
+        return self.path, 0, self.name
+
+
+class Collection:
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+        self._dtypes = {named_dtype(name) for name in selection.dtypes}
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.stash[SELECTION] = self._selection
+        for name, meaning in MARKS.items():
+            config.addinivalue_line("markers", f"{name}: {meaning}")
+
+    def pytest_make_parametrize_id(self, val: object) -> str | None:
+        return dtype_name(val) if isinstance(val, torch.dtype) else None
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_pycollect_makeitem(
+        self, collector: pytest.Module | pytest.Class, name: str, obj: Any
+    ) -> Generator[None, Any, Any]:
+        made = yield
+        if made and isinstance(collector, pytest.Module) and _was_imported(obj, collector.obj):
+            if _is_base_class_in(obj, collector.obj) or not _has_tests(obj):
+                return []
+            stray = StrayTests.from_parent(collector, name=name)
+            stray.home = obj.__module__
+            return stray
+        if isinstance(made, pytest.Class) and issubclass(made.obj, TestCase):
+            made.obj = with_variants(made.obj, list(made.iter_markers("parametrize")))
+        return made
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_collection_modifyitems(
+        self, config: pytest.Config, items: list[pytest.Item]
+    ) -> None:
+        chosen = [self._is_selected(item) for item in items]
+        left_out = [item for item, keep in zip(items, chosen, strict=True) if not keep]
+        items[:] = [item for item, keep in zip(items, chosen, strict=True) if keep]
+        if left_out:
+            config.hook.pytest_deselected(items=left_out)
+
+    def _is_selected(self, item: pytest.Item) -> bool:
+        ops = self._selection.ops
+        return (
+            level_of(item) <= LEVELS.index(self._selection.level)
+            and (not self._dtypes or not self._dtypes.isdisjoint(dtypes_of(item)))
+            and (not ops or any(mark.args[0] in ops for mark in item.iter_markers("conform_op")))
+        )
+
+
+def named_dtype(name: str) -> torch.dtype:
+    dtypes = {key: value for key, value in vars(torch).items() if isinstance(value, torch.dtype)}
+    dtypes |= {"fp16": torch.float16, "bf16": torch.bfloat16}
+    dtypes |= {"fp32": torch.float32, "fp64": torch.float64}
+    if name not in dtypes:
+        raise UsageError(unknown("dtype", name, dtypes))
+    return dtypes[name]
+
+
+def _was_imported(test: Any, module: Any) -> bool:
+    """Not so for what a factory made, nor for PyTorch's own files, which do this on purpose."""
+    home = sys.modules.get(getattr(test, "__module__", ""))
+    return (
+        home is not module
+        and getattr(home, getattr(test, "__name__", ""), None) is test
+        and not upstream.is_upstream_class(test)
+    )
+
+
+def _is_base_class_in(test: Any, module: Any) -> bool:
+    return inspect.isclass(test) and any(
+        inspect.isclass(other) and other.__module__ == module.__name__ and test in other.__mro__
+        for other in vars(module).values()
+    )
+
+
+def _has_tests(test: Any) -> bool:
+    return not inspect.isclass(test) or any(name.startswith("test") for name in dir(test))

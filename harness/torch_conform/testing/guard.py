@@ -1,0 +1,68 @@
+"""The state guard: whoever leaves global state changed is blamed, and the state is put back."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import pytest
+
+from torch_conform.device import settings
+from torch_conform.device.adapter import Adapter
+from torch_conform.testing.flags import variable_setting
+
+# pytest, torch and Triton set these for themselves on first use.
+_VOLATILE_VARIABLES = (
+    *("PYTEST_CURRENT_TEST", "KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK", "CUDA_HOME"),
+    *("TORCHINDUCTOR_CACHE_DIR", "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR", "TORCH_WARM_POOL"),
+    *("TRITON_PTXAS_PATH", "TRITON_LIBDEVICE_PATH"),
+    *("TEARDOWN_CUPTI", "DISABLE_CUPTI_LAZY_REINIT"),
+)
+
+
+class StateGuard:
+    def __init__(self, adapter: Adapter) -> None:
+        self._volatile = {*_VOLATILE_VARIABLES, *adapter.volatile_variables}
+        own = [*adapter.precision_flags(), *adapter.determinism_flags()]
+        every = (*settings.GENERAL, *settings.PRECISION, *own)
+        self._settings = list({setting.name: setting for setting in every}.values())
+
+    @contextmanager
+    def watching(self, culprit: str) -> Iterator[None]:
+        before, variables = settings.snapshot(self._settings), _raw_environment()
+        yield
+        before += self._changed_variables(variables)
+        changed = [(s, old, new) for s, old in before if (new := s.read()) != old]
+        if not changed:
+            return
+        settings.restore(before)
+        # Putting an old-style TF32 flag back turns 'none' into 'ieee', which means the same.
+        blamed = [
+            f"{setting.name} was {old!r} and is {new!r}"
+            for setting, old, new in changed
+            if (old, new) not in (("none", "ieee"), ("ieee", "none"))
+        ]
+        if blamed:
+            pytest.fail(f"{culprit} left state changed: {'; '.join(blamed)}", pytrace=False)
+
+    def _changed_variables(self, before: dict[bytes, bytes]) -> settings.Snapshot:
+        changed = {os.fsdecode(name) for name, _ in before.items() ^ _raw_environment().items()}
+        blamed = sorted(name for name in changed - self._volatile if not _is_inductors_own(name))
+        old = {os.fsdecode(k): os.fsdecode(v) for k, v in before.items()} if blamed else {}
+        return [(variable_setting(name), old.get(name)) for name in blamed]
+
+
+GUARD = pytest.StashKey[StateGuard]()
+
+
+def _is_inductors_own(variable: str) -> bool:
+    """Inductor points Triton's cache into its own folder when it first compiles for a GPU."""
+    own_folder = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
+    value = os.environ.get(variable, "")
+    return (
+        variable == "TRITON_CACHE_DIR" and own_folder is not None and value.startswith(own_folder)
+    )
+
+
+def _raw_environment() -> dict[bytes, bytes]:
+    # Decoding every variable twice a test would cost more than a trivial test does.
+    return dict(os.environ._data)  # type: ignore[attr-defined]

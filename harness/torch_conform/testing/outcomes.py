@@ -1,0 +1,63 @@
+"""Turns the exception that ended a test into a status and a one-line reason."""
+
+import dis
+import re
+from pathlib import Path
+
+import pytest
+
+from torch_conform.device.adapter import Adapter
+from torch_conform.results.records import Status
+from torch_conform.results.text import first_line
+
+_UNSUPPORTED = re.compile(
+    r"not implemented for '|Could not run '\w+::|not currently (implemented|supported)"
+)
+
+
+class DeviceFaultError(Exception):
+    """The test left the device unusable. Its process must be replaced."""
+
+
+class OutcomeError(Exception):
+    """Ends a test with a status that no ordinary exception gives, such as a rank's crash."""
+
+    def __init__(self, status: Status, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def classify(error: BaseException, test_file: Path, adapter: Adapter) -> tuple[Status, str]:
+    """`test_file` is where the test is written: its own `raise` is not the back end's."""
+    message = _message(error)
+    if isinstance(error, OutcomeError):
+        return error.status, first_line(message)
+    if isinstance(error, DeviceFaultError):
+        return Status.CRASH, first_line(message)
+    if isinstance(error, AssertionError | pytest.fail.Exception) and message:
+        return Status.FAIL, first_line(message)
+    reason = first_line(f"{type(error).__name__}: {message}".removesuffix(": "))
+    says_unsupported = isinstance(error, RuntimeError | TypeError) and (
+        _UNSUPPORTED.search(message)
+        or (adapter.unsupported_error and re.search(adapter.unsupported_error, message))
+        or (isinstance(error, NotImplementedError) and not _raised_in(error, test_file))
+    )
+    return (Status.UNSUPPORTED if says_unsupported else Status.FAIL), reason
+
+
+def _message(error: BaseException) -> str:
+    try:
+        return str(error).strip()
+    except Exception:
+        return "(its message cannot be printed)"
+
+
+def _raised_in(error: BaseException, file: Path) -> bool:
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None:
+        return False
+    code = last.tb_frame.f_code
+    by_statement = code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+    return by_statement and code.co_filename == str(file)

@@ -1,0 +1,173 @@
+"""The part of the pytest plugin that runs each test on the device.
+
+Everything here applies alike to `TestCase` methods and plain functions, under our runner and under
+bare pytest. The report of a phase that raised gains `conform_status` and `conform_reason`.
+"""
+
+import inspect
+import random
+import re
+import unittest
+import warnings
+import zlib
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack
+from typing import Any
+
+import numpy
+import pytest
+import torch
+
+from torch_conform.device.target import Target
+from torch_conform.options import Selection
+from torch_conform.results import facts
+from torch_conform.results.text import describe, first_line
+from torch_conform.testing import fixtures, upstream
+from torch_conform.testing.collection import Collection
+from torch_conform.testing.guard import GUARD, StateGuard
+from torch_conform.testing.marks import needs_of
+from torch_conform.testing.outcomes import DeviceFaultError, classify
+
+_FAILED = pytest.StashKey[bool]()
+_SKIP_REASON = pytest.StashKey[str]()
+
+
+class DevicePlugin:
+    def __init__(self, target: Target, selection: Selection) -> None:
+        self._target = target
+        self._selection = selection
+        self._collection = Collection(selection)
+        #: Why no more tests can run in this process.
+        self.device_fault: str | None = None
+        upstream.restrict_to(target.adapter.device_type)
+
+    def pytest_configure(self, config: pytest.Config) -> None:
+        config.stash[GUARD] = StateGuard(self._target.adapter)
+        config.pluginmanager.register(self._collection, "torch-conform-collection")
+        config.pluginmanager.register(fixtures, "torch-conform-fixtures")
+        # An assertion that fails in a thread would otherwise be a warning beside a pass.
+        config.addinivalue_line(
+            "filterwarnings", "error::pytest.PytestUnhandledThreadExceptionWarning"
+        )
+
+    def pytest_collection_finish(self) -> None:
+        upstream.finish_set_up()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        facts.take()
+        self._check_needs(item)
+        _refuse_bodies_that_never_run(item)
+        yield
+
+    def _check_needs(self, item: pytest.Item) -> None:
+        target, needs = self._target, needs_of(item)
+        missing = {name: why for name in needs.capabilities if (why := target.why_not(name))}
+        for name in missing.keys() & target.declared:
+            pytest.fail(f"the device must have {name}, but {missing[name]}", pytrace=False)
+        for name, why in missing.items():
+            pytest.skip(f"needs {name}: {why}")
+        if needs.cards > len(target.devices):
+            pytest.skip(f"needs {needs.cards} cards")
+        if needs.memory_gb and needs.memory_gb * 2**30 > target.memory():
+            pytest.skip(f"needs {needs.memory_gb:g} GB of device memory")
+        if "triton" in needs.capabilities and target.interprets_triton:
+            facts.label("ran under Triton's interpreter, which says nothing of a compiler")
+
+    @pytest.fixture(autouse=True)
+    def _conform_test_state(self, request: pytest.FixtureRequest) -> Iterator[None]:
+        # A plugin's autouse fixture is set up before the test's own, and torn down after them.
+        self._seed(request.node)
+        with request.config.stash[GUARD].watching("the test"), ExitStack() as stack:
+            for flag in reversed(list(request.node.iter_markers("conform_flag"))):
+                stack.enter_context(flag.args[0])
+            yield
+
+    def _seed(self, item: pytest.Item) -> None:
+        seed = seed_for(item, self._selection.seed)
+        random.seed(seed)
+        numpy.random.seed(seed)
+        # Not torch.manual_seed, which seeds every back end and costs more than a small test.
+        torch.default_generator.manual_seed(seed)
+        self._target.adapter.seed(seed)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+        __tracebackhide__ = True
+        device = self._target.device
+        if upstream.may_ignore_the_device(item, device):
+            with upstream.DeviceWatch(device) as watch:
+                yield
+            if not watch.used:
+                item.stash[_SKIP_REASON] = f"used only the CPU, so says nothing of {device.type}"
+        else:
+            yield
+        # A device reports many errors late. Now they land on the test that caused them.
+        self._target.synchronize()
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None]:
+        __tracebackhide__ = True
+        try:
+            yield
+            if not item.stash.get(_FAILED, False):
+                self._target.synchronize()
+        except BaseException:
+            item.stash[_FAILED] = True
+            raise
+        finally:
+            if item.stash.get(_FAILED, False) or self._target.adapter.can_be_poisoned:
+                self._check_health()
+
+    def _check_health(self) -> None:
+        __tracebackhide__ = True
+        late_error = None
+        try:
+            # An error that is still pending belongs to this test, which has failed already.
+            self._target.synchronize()
+        except Exception as error:
+            late_error = describe(error)
+        if problem := self._target.health_problem():
+            self.device_fault = first_line(late_error or problem)
+            raise DeviceFaultError(f"the test left the device unusable: {self.device_fault}")
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, Any]:
+        report = yield
+        if call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
+            item.stash[_FAILED] = True
+            report.conform_status, report.conform_reason = map(
+                str, classify(call.excinfo.value, item.path, self._target.adapter)
+            )
+        elif report.passed and call.when == "call" and _SKIP_REASON in item.stash:
+            report.outcome, report.longrepr = (
+                "skipped",
+                (str(item.path), 0, item.stash[_SKIP_REASON]),
+            )
+        return report
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
+        pattern, text = self._target.adapter.fallback_warning, str(warning_message.message)
+        if pattern and re.search(pattern, text):
+            operator = re.search(r"\w+::[\w.]*\w", text)
+            facts.label(f"{operator[0] if operator else 'an operator'} fell back to the CPU")
+
+
+def seed_for(item: pytest.Item, run_seed: int) -> int:
+    """From the id without its folders, so that it does not depend on where the run started."""
+    name = item.nodeid.partition("::")[2]
+    return zlib.crc32(f"{run_seed} {item.path.name}::{name}".encode(errors="backslashreplace"))
+
+
+def _refuse_bodies_that_never_run(item: pytest.Item) -> None:
+    cls = getattr(item, "cls", None)
+    if not cls or not issubclass(cls, unittest.TestCase):
+        return  # pytest refuses these in plain functions
+    body = inspect.unwrap(getattr(cls, item.name))
+    is_async = inspect.iscoroutinefunction(body)
+    if inspect.isgeneratorfunction(body) or (
+        is_async and not issubclass(cls, unittest.IsolatedAsyncioTestCase)
+    ):
+        pytest.fail("a test with `yield` or `async def` would pass without running", pytrace=False)
