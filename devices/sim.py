@@ -1,0 +1,22 @@
+"""A simulated device, on which to try a vendor's path with no hardware.
+
+It needs only torch. Check that TORCH_CONFORM_SIM_CARDS is not 0, and that SIM_VISIBLE_DEVICES does
+not hide every card.
+"""
+
+from torch_conform import Adapter
+
+
+class Sim(Adapter):
+    device_type = "sim"
+    imports = ("torch_conform.sim.install",)
+    environment = {"TRITON_INTERPRET": "1"}
+    recorded_variables = ("TORCH_CONFORM_SIM_FAULTS",)
+    visibility_variables = ("SIM_VISIBLE_DEVICES",)
+    declares = ("float16", "bfloat16", "float64", "int64", "complex64", "complex128", "inf_nan")
+    lacks = dict.fromkeys(
+        ("streams", "events", "memory_stats", "generator"),
+        "a back end written in Python cannot have them",
+    )
+    collective_backend = "gloo"
+    fallback_warning = r"will fall back to run on the CPU"

@@ -1,0 +1,120 @@
+"""The one kernel that serves nearly every operator: the CPU's, run on the device's memory."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_conform.sim import memory
+from torch_conform.sim.card import CARD
+
+# The arguments that may be on the CPU whatever their size, as on CUDA.
+_HOST_ARGUMENTS = {
+    "copy": ("self", "src"),
+    "_to_copy": ("self",),
+    "index": ("indices",),
+    "_index_put_impl": ("indices",),
+    "_ctc_loss": ("targets", "input_lengths", "target_lengths"),
+    "_ctc_loss_backward": ("targets", "input_lengths", "target_lengths"),
+}
+
+
+def find_operator(qualified_name: str) -> Any:
+    """The overload that the dispatcher calls, say, 'aten::add.out'."""
+    namespace, _, name = qualified_name.partition("::")
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
+
+
+class Signature:
+    """What a kernel needs to know of its operator's schema."""
+
+    def __init__(self, operator: Any) -> None:
+        schema = operator._schema
+        self.names = [argument.name for argument in schema.arguments]
+        self.tensors = {a.name for a in schema.arguments if str(a.type) == "Tensor"}
+        self.written = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
+        self.is_random = torch.Tag.nondeterministic_seeded in operator.tags
+
+
+class Kernel:
+    def __init__(self, qualified_name: str) -> None:
+        self.qualified_name = qualified_name
+        #: The same for the functional, in-place and `out=` forms.
+        self.name = qualified_name.partition("::")[2].partition(".")[0].removesuffix("_")
+
+    # Looked up on first use: doing so for every operator would take most of a second.
+    @cached_property
+    def operator(self) -> Any:
+        return find_operator(self.qualified_name)
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(self.operator)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(self.signature.names, args, strict=False), **kwargs)
+        # Each alias, by its id, with the tensor that it stands for.
+        originals: dict[int, tuple[Tensor, Tensor]] = {}
+        arguments = {name: self._to_host(name, value, originals) for name, value in given.items()}
+        try:
+            result = self.run(arguments)
+        finally:
+            for name in self.signature.written:
+                written = arguments.get(name)
+                for alias in written if isinstance(written, list) else [written]:
+                    if id(alias) in originals and not originals[id(alias)][0].is_cpu:
+                        memory.follow(*originals[id(alias)])
+        destination = given.get("device")
+        if destination is not None and destination.type == "cpu":
+            return result
+        return self._to_device(result, originals)
+
+    def run(self, arguments: dict[str, Any]) -> Any:
+        """Runs the operator on CPU tensors."""
+        operator = self.operator
+        if any(type(arguments.get(name)) in _NUMBERS for name in self.signature.tensors):
+            # The dispatcher has unwrapped a scalar, which only another overload may accept.
+            operator = operator.overloadpacket
+        if not self.signature.is_random:
+            return operator(**arguments)
+        with CARD.drawing():
+            return operator(**arguments)
+
+    def _to_host(self, name: str, value: Any, originals: dict[int, tuple[Tensor, Tensor]]) -> Any:
+        if isinstance(value, Tensor):
+            if value.is_cpu:
+                self._check_host_argument(name, value)
+            alias = value if value.is_cpu or value.is_meta else memory.on_host(value)
+            originals[id(alias)] = value, alias
+            return alias
+        if isinstance(value, list):
+            return [self._to_host(name, item, originals) for item in value]
+        if isinstance(value, torch.device) and value.type == memory.device().type:
+            return memory.CPU
+        if isinstance(value, torch.Generator):
+            raise RuntimeError(
+                f"Expected a '{memory.device().type}' device type for generator but found 'cpu'"
+            )
+        return value
+
+    def _check_host_argument(self, name: str, tensor: Tensor) -> None:
+        is_scalar = tensor.dim() == 0 and name not in self.signature.written
+        if not is_scalar and name not in _HOST_ARGUMENTS.get(self.name, ()):
+            raise RuntimeError(
+                "Expected all tensors to be on the same device, but found at least two devices, "
+                f"{memory.device()} and cpu! (argument {name} of {self.qualified_name})"
+            )
+
+    def _to_device(self, result: Any, originals: dict[int, tuple[Tensor, Tensor]]) -> Any:
+        if isinstance(result, Tensor):
+            if id(result) in originals:
+                return originals[id(result)][0]
+            return memory.on_device(result) if result.is_cpu else result
+        if isinstance(result, list | tuple):
+            return type(result)(self._to_device(item, originals) for item in result)
+        return result
+
+
+_NUMBERS = (bool, int, float, complex)

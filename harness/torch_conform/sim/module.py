@@ -1,0 +1,116 @@
+"""The device module: what `torch.cuda` is to CUDA."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from torch_conform.errors import UsageError
+from torch_conform.sim.card import CARD
+
+CARDS_VARIABLE = "TORCH_CONFORM_SIM_CARDS"
+
+
+@dataclass(frozen=True)
+class Properties:
+    name: str = "simulated card"
+    total_memory: int = 2 * 2**30
+
+
+class SimModule(ModuleType):
+    """Subclass it to imitate a vendor's module. Variables are read on use, so after any fork."""
+
+    visibility_variable = "SIM_VISIBLE_DEVICES"
+
+    def __init__(self, name: str = "sim") -> None:
+        super().__init__(f"torch.{name}")
+        self._current = 0
+        self._initialized = False
+
+    def visible_cards(self) -> list[int]:
+        """As with CUDA, the list ends at the first entry that is not a card."""
+        count = os.environ.get(CARDS_VARIABLE, "1")
+        if not count.isdecimal():
+            raise UsageError(f"{CARDS_VARIABLE} must be a number of cards, not '{count}'")
+        if self.visibility_variable not in os.environ:
+            return list(range(int(count)))
+        cards: list[int] = []
+        for entry in os.environ[self.visibility_variable].split(","):
+            if not entry.strip().isdecimal() or int(entry) >= int(count) or int(entry) in cards:
+                break
+            cards.append(int(entry))
+        return cards
+
+    def device_count(self) -> int:
+        return len(self.visible_cards())
+
+    def is_available(self) -> bool:
+        return self.device_count() > 0
+
+    def _lazy_init(self) -> None:
+        """torch calls this before it makes the first tensor on the device."""
+        if not self.is_available():
+            raise RuntimeError(f"no card of {self.__name__} is visible")
+        self._initialized = True
+
+    def is_initialized(self) -> bool:
+        return self._initialized
+
+    def _is_in_bad_fork(self) -> bool:
+        return False
+
+    def current_device(self) -> int:
+        return self._current
+
+    def set_device(self, device: torch.device | str | int | None) -> None:
+        index = device if device is None or isinstance(device, int) else torch.device(device).index
+        if index is not None and index >= self.device_count():
+            raise RuntimeError(f"invalid device ordinal {index}: {self.device_count()} visible")
+        if index is not None and index >= 0:
+            self._current = index
+
+    @contextmanager
+    def device(self, device: torch.device | str | int | None) -> Iterator[None]:
+        previous = self._current
+        self.set_device(device)
+        try:
+            yield
+        finally:
+            self._current = previous
+
+    def synchronize(self, device: Any = None) -> None:
+        CARD.synchronize()
+
+    def manual_seed(self, seed: int) -> None:
+        CARD.generator.manual_seed(seed)
+
+    def manual_seed_all(self, seed: int) -> None:
+        self.manual_seed(seed)
+
+    def initial_seed(self) -> int:
+        return CARD.generator.initial_seed()
+
+    def get_rng_state(self, device: Any = None) -> torch.Tensor:
+        return CARD.generator.get_state()
+
+    def set_rng_state(self, new_state: torch.Tensor, device: Any = None) -> None:
+        CARD.generator.set_state(new_state)
+
+    def get_device_properties(self, device: Any = None) -> Any:
+        return Properties()
+
+    def get_device_name(self, device: Any = None) -> str:
+        return str(self.get_device_properties(device).name)
+
+    def get_amp_supported_dtype(self) -> list[torch.dtype]:
+        return [torch.float16, torch.bfloat16]
+
+    def is_bf16_supported(self) -> bool:
+        return True
+
+    def empty_cache(self) -> None:
+        """Nothing is cached."""
