@@ -75,16 +75,15 @@ class Adapter:
     def count(self) -> int:
         return int(self._ask("device_count", default=1))
 
-    def pin(self, cards: Sequence[int]) -> dict[str, str]:
-        """The environment in which a process sees only these cards, numbered from 0.
+    def pin(self, card: int) -> dict[str, str]:
+        """The environment in which a process sees only this card. Commas join several.
 
         Where that is empty, the process sees all cards and `select` chooses among them.
         """
-        for variable in self.visibility_variables:
-            if visible := os.environ.get(variable):
-                ids = [entry.strip() for entry in visible.split(",")]
-                return {self.visibility_variables[0]: ",".join(ids[card] for card in cards)}
-        return dict.fromkeys(self.visibility_variables[:1], ",".join(map(str, cards)))
+        already_set = filter(None, map(os.environ.get, self.visibility_variables))
+        visible = next(already_set, None)
+        name = visible.split(",")[card].strip() if visible else str(card)
+        return dict.fromkeys(self.visibility_variables[:1], name)
 
     def device(self, card: int) -> torch.device:
         return torch.device(self.device_type, card)

@@ -63,16 +63,21 @@ class Target:
             )
         return list(self.choice.cards or range(count))
 
-    def start(self, cards: Sequence[int]) -> None:
-        """Makes these cards the ones that tests use. Raises if one of them does not work."""
+    def start(self, cards: Sequence[int], *, touch: bool = True) -> None:
+        """Makes these cards the ones that tests use. Raises if one of them does not work.
+
+        Listing tests passes `touch=False`, which spares it the driver's start-up.
+        """
         global _current
+        problem = None
         try:
             self.adapter.start()
             self.devices = [self.adapter.device(card) for card in cards]
-            self.adapter.select(self.device)
-            for flag in (*settings.REDUCED_PRECISION, *self.adapter.precision_flags()):
-                flag.write(False)
-            problem = self.health_problem()
+            if touch:
+                self.adapter.select(self.device)
+                for flag in (*settings.REDUCED_PRECISION, *self.adapter.precision_flags()):
+                    flag.write(False)
+                problem = self.health_problem()
         except Exception as error:
             problem = describe(error)
         if problem:

@@ -1,8 +1,24 @@
-"""Facts that the running test adds to its own result, whether it passes or not."""
+"""What the running test tells the runner, whether it passes or not."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 _facts: dict[str, Any] = {}
+#: The runner's worker adds one, to hear when the test's clock stops (False) and starts (True).
+clock_listeners: list[Callable[[bool], None]] = []
+
+
+@contextmanager
+def off_the_clock() -> Iterator[None]:
+    """For the harness's own slow steps, such as starting ranks: the start-up limit applies."""
+    for listener in clock_listeners:
+        listener(False)
+    try:
+        yield
+    finally:
+        for listener in clock_listeners:
+            listener(True)
 
 
 def label(text: str) -> None:
