@@ -1,5 +1,6 @@
 """The one place that decides whether numbers agree."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -43,8 +44,13 @@ def difference(actual: Any, expected: Any, what: str = "", *, exact: bool = Fals
             return _first_difference(actual, expected, range(len(expected)), what, exact)
         problem = f"there are {len(actual)} items, expected {len(expected)}"
     else:
-        problem = None if actual == expected else f"got {actual!r}, expected {expected!r}"
+        same = actual == expected or (_is_nan(actual) and _is_nan(expected))
+        problem = None if same else f"got {actual!r}, expected {expected!r}"
     return f"{what}: {problem}" if problem and what else problem
+
+
+def _is_nan(value: object) -> bool:
+    return isinstance(value, float) and math.isnan(value)
 
 
 def _first_difference(
@@ -131,6 +137,8 @@ def _value_difference(got: Tensor, wanted: Reference) -> str | None:
     worst = share.max().item() if share.numel() else 0.0
     if worst <= 1:
         facts.record_bound_used(worst)
+        if bound.numel() and bound.max() == torch.inf:
+            facts.label("some values were too ill-conditioned to have an error bound")
         return None
     place = tuple(int(index) for index in torch.unravel_index(share.argmax(), share.shape))
     digits = ".9g" if got.is_floating_point() and got.dtype is not torch.float64 else ""
@@ -146,8 +154,11 @@ def _value_difference(got: Tensor, wanted: Reference) -> str | None:
 
 def _share_of_bound(actual: Tensor, value: Tensor, bound: Tensor, largest: float) -> Tensor:
     """Each element's error over its bound: above 1 is wrong."""
+    share = (actual - value).abs().div_(bound)
+    if share.sum().isfinite():
+        return share
     same = (actual == value) | (actual.isnan() & value.isnan())
-    share = ((actual - value).abs() / bound).nan_to_num(nan=torch.inf, posinf=torch.inf)
+    share.nan_to_num_(nan=torch.inf, posinf=torch.inf)
     if not actual.is_complex():
         overflowed = actual.isinf() & (value * actual.sign() + bound > largest) & value.isfinite()
         same |= overflowed

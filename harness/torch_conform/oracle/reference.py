@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves, tree_map
 
 from torch_conform.oracle.inputs import describe_tensor
@@ -48,13 +49,16 @@ def reference(
     floats = [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
     narrowest = max(floats, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
     tracker = ErrorTracker(precision or narrowest, chain)
+    described = ", ".join(map(describe_tensor, tensors[:6]))
 
     def widen(tensor: torch.Tensor) -> torch.Tensor:
         if tensor.is_complex():
             raise BrokenReferenceError("reference() takes real inputs only")
-        wide = tensor.detach().cpu().clone()
+        wide = tensor.detach().cpu()
         if wide.is_floating_point():
-            wide = tracker.stands_for(wide.double(), tensor.dtype)
+            wide = tracker.stands_for(wide.to(torch.float64, copy=True), tensor.dtype)
+        else:
+            wide = wide.clone()
         return wide.requires_grad_(tensor.requires_grad)
 
     def prepare(value: Any) -> Any:
@@ -65,12 +69,12 @@ def reference(
     def finish(value: Any) -> Any:
         if not isinstance(value, torch.Tensor) or value.dtype is not torch.float64:
             return value
-        described = ", ".join(map(describe_tensor, tensors[:6]))
         return Reference(value.detach(), tracker.error(value), tracker.dtype(value), described)
 
     wide_inputs = tree_map(prepare, inputs)
     try:
-        with tracker:
+        # The fused forms of attention cannot be taken apart.
+        with sdpa_kernel(SDPBackend.MATH), tracker:
             outputs = function(*wide_inputs)
     except Exception as error:
         raise BrokenReferenceError(f"the float64 reference raised: {error}") from error

@@ -15,33 +15,36 @@ def _names(text: str) -> frozenset[str]:
 
 
 # The result's values do not depend on the input's.
-CREATIONS = _names(
-    "empty_like zeros_like ones_like full_like new_empty new_empty_strided new_zeros new_ones "
-    "new_full"
-)
+CREATIONS = _names("empty_like zeros_like ones_like new_empty new_empty_strided new_zeros new_ones")
+
+# The result holds given numbers, which the device rounds.
+CONSTANTS = _names("_to_copy arange full full_like lift_fresh linspace new_full scalar_tensor")
+
+# Views that are not declared as such.
+VIEWS = _names("_unsafe_view unsafe_split unsafe_split_with_sizes")
 
 # Elements are copied, so their errors are copied in the same way.
 MOVES = _names(
-    "_to_copy _unsafe_index _unsafe_view cat clone constant_pad_nd copy diag_embed "
-    "diagonal_backward diagonal_scatter embedding fill flip gather im2col index index_select "
-    "masked_fill masked_select reflection_pad1d reflection_pad2d repeat replication_pad1d "
-    "replication_pad2d roll select_backward select_scatter slice_backward slice_scatter stack "
-    "tril triu unsafe_split unsafe_split_with_sizes where zero"
+    "_unsafe_index cat clone constant_pad_nd copy diag_embed diagonal_backward diagonal_scatter "
+    "embedding fill flip gather im2col index index_copy index_fill index_put index_select "
+    "masked_fill masked_scatter masked_select reflection_pad1d reflection_pad2d repeat "
+    "replication_pad1d replication_pad2d roll scatter select_backward select_scatter "
+    "slice_backward slice_scatter stack tril triu where zero"
 )
 
-# One of several elements is chosen: the result is off by no more than the worst of them.
-EXTREMA = {
-    "amax": "amax",
-    "amin": "amax",
-    "max": "max",
-    "min": "max",
-    "max_pool2d_with_indices": "max_pool2d_with_indices",
-}
+# Elements are chosen by their rank, so no result falls when an element rises.
+SELECTIONS = _names(
+    "adaptive_max_pool2d amax amin aminmax cummax cummin kthvalue max max_pool2d_with_indices "
+    "max_pool3d_with_indices median min sort topk"
+)
 
-# Sums of elements, or of products of elements, with no subtraction.
-SUMS = _names(
-    "bmm convolution convolution_backward cumsum dot embedding_dense_backward index_add index_put "
-    "max_pool2d_with_indices_backward mm mv scatter_add sum"
+# Sums of elements, with no subtraction. They are accumulated in float32 at least.
+SUMS = _names("cumsum sum")
+# The same, of products of elements.
+PRODUCT_SUMS = _names("bmm convolution convolution_backward dot mm mv")
+# Sums that are added up in the result itself, and so in its dtype.
+SCATTERED_SUMS = _names(
+    "embedding_dense_backward index_add index_put max_pool2d_with_indices_backward scatter_add"
 )
 
 # Elementwise operators, by the error that they add of their own.
@@ -60,6 +63,14 @@ APPROXIMATE = {
         ),
         4,
     ),
+}
+ELEMENTWISE = EXACT | CORRECTLY_ROUNDED | APPROXIMATE.keys()
+
+# Where the first operand must lie. An interval that reaches outside is cut off there.
+DOMAINS: dict[str, tuple[float, float | None]] = {
+    **dict.fromkeys(_names("log log10 log2 rsqrt sqrt"), (0.0, None)),
+    **dict.fromkeys(_names("acos asin"), (-1.0, 1.0)),
+    "log1p": (-1.0, None),
 }
 
 
@@ -91,7 +102,27 @@ def _add_product(multiply: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., 
     return decomposed
 
 
+def _convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Any:
+    # Libraries round the convolution before they add the bias.
+    if bias is None:
+        return NotImplemented
+    unbiased = torch.convolution(x, weight, None, *options)
+    return unbiased + bias.reshape(-1, *[1] * (x.dim() - 2))
+
+
+def _scaling_last_operand(operator: Callable[..., Tensor]) -> Callable[..., Any]:
+    def decomposed(*operands: Any, alpha: float = 1) -> Any:
+        return NotImplemented if alpha == 1 else operator(*operands[:-1], operands[-1] * alpha)
+
+    return decomposed
+
+
+# One that returns NotImplemented leaves the call to the tables above.
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
+    "add": _scaling_last_operand(torch.add),
+    "sub": _scaling_last_operand(torch.sub),
+    "index_add": _scaling_last_operand(torch.index_add),
+    "convolution": _convolution,
     "addcdiv": lambda x, a, b, value=1: x + a * value / b,
     "addcmul": lambda x, a, b, value=1: x + a * value * b,
     "addmm": _add_product(torch.mm),

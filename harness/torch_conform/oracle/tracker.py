@@ -3,36 +3,35 @@
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
-from torch.utils.weak import WeakIdKeyDictionary
 
 from torch_conform.oracle import rules
-from torch_conform.oracle.rounding import accumulator, summation_error, underflow, unit_roundoff
-
-Operator = torch._ops.OpOverload
-Arguments = tuple[Any, ...]
-Keywords = dict[str, Any]
-
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
-# float64 cannot resolve its own rounding errors, so those are tracked this much larger.
-_FLOAT64_MAGNIFICATION = 2.0**20
+from torch_conform.oracle.calls import (
+    COMPOSITE,
+    Arguments,
+    Keywords,
+    Operator,
+    accumulates,
+    fills_its_storage,
+    flat,
+    holds,
+    is_composite,
+    is_tracked,
+    is_view,
+    lie_alike,
+    map_floats,
+)
+from torch_conform.oracle.elementwise import Slack, elementwise_error, lerp_error
+from torch_conform.oracle.rounding import Arithmetic, summation_error
 
 
 class NoErrorRuleError(Exception):
-    """The reference used an operator whose error the oracle cannot bound."""
-
-
-def _is_tracked(value: object) -> bool:
-    return isinstance(value, Tensor) and value.dtype is torch.float64
-
-
-def _map_tracked(function: Callable[[Tensor], Any], tree: Any) -> Any:
-    return tree_map(lambda value: function(value) if _is_tracked(value) else value, tree)
+    """The reference did something whose error the oracle cannot bound."""
 
 
 class ErrorTracker(TorchDispatchMode):
@@ -43,15 +42,10 @@ class ErrorTracker(TorchDispatchMode):
 
     def __init__(self, precision: torch.dtype, chain: int | None = None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._precision = precision
+        self._arithmetic = Arithmetic(precision)
         self._chain = chain
-        self._scale = _FLOAT64_MAGNIFICATION if precision is torch.float64 else 1.0
-        # In float64 the reference errs as much as the device does.
-        doubling = 2 if precision is torch.float64 else 1
-        self._unit = unit_roundoff(precision) * self._scale * doubling
-        self._wide_unit = unit_roundoff(accumulator(precision)) * self._scale * doubling
-        self._errors = WeakIdKeyDictionary()
-        self._dtypes = WeakIdKeyDictionary()
+        self._errors: WeakKeyDictionary[torch.UntypedStorage, Tensor] = WeakKeyDictionary()
+        self._dtypes: WeakKeyDictionary[torch.UntypedStorage, torch.dtype] = WeakKeyDictionary()
         self._decomposing: list[Operator] = []
 
     @classmethod
@@ -59,12 +53,11 @@ class ErrorTracker(TorchDispatchMode):
         return False  # skipping it would import it, which takes seconds
 
     def error(self, tensor: Tensor) -> Tensor:
-        return self._error(tensor) / self._scale
+        return self._error(tensor) / self._arithmetic.scale
 
     def dtype(self, tensor: Tensor) -> torch.dtype:
         """The dtype that this tensor has on the device."""
-        dtype: torch.dtype = self._dtypes.get(tensor.untyped_storage(), self._precision)
-        return dtype
+        return self._dtypes.get(tensor.untyped_storage(), self._arithmetic.precision)
 
     def stands_for(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
         self._dtypes[tensor.untyped_storage()] = dtype
@@ -74,72 +67,77 @@ class ErrorTracker(TorchDispatchMode):
         return isinstance(value, Tensor) and value.untyped_storage() in self._errors
 
     def _error(self, tensor: Tensor) -> Tensor:
-        if not self._has_error(tensor):
+        errors = self._errors.get(tensor.untyped_storage())
+        if errors is None:
             return torch.zeros((), dtype=torch.float64).expand(tensor.shape)
-        errors: Tensor = self._errors[tensor.untyped_storage()]
         return errors.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
+    def _slack(self, operand: Any) -> Slack:
+        if isinstance(operand, float):
+            return self._arithmetic.scalar_error(operand) or None
+        return self._error(operand) if self._has_error(operand) else None
+
     def _store(self, tensor: Tensor, error: Tensor) -> None:
+        """Takes `error` over: nothing else may use it afterwards."""
+        if not error.sum().item() < torch.inf:
+            # Infinity and NaN must be matched exactly. A number that came of them may be anything.
+            error = error.nan_to_num(torch.inf, torch.inf).where(tensor.isfinite(), 0.0)
         storage = tensor.untyped_storage()
+        if fills_its_storage(tensor) and fills_its_storage(error) and lie_alike(tensor, error):
+            self._errors[storage] = error
+            return
         if storage not in self._errors:
             self._errors[storage] = torch.zeros(storage.nbytes() // 8, dtype=torch.float64)
-        self._error(tensor).copy_(error).nan_to_num_(nan=0.0, posinf=torch.inf)
-
-    def _store_all(self, results: Any, errors: Any) -> Any:
-        for result, error in zip(tree_leaves(results), tree_leaves(errors), strict=True):
-            if _is_tracked(result):
-                self._store(result, error)
-        return results
-
-    def _rounding(self, value: Tensor) -> Tensor:
-        return value.abs().mul_(self._unit).add_(underflow(self._precision) * self._scale)
+        self._error(tensor).copy_(error)
 
     def __torch_dispatch__(
         self, func: Operator, types: Any, args: Arguments = (), kwargs: Keywords | None = None
     ) -> Any:
         kwargs = kwargs or {}
         name = func.overloadpacket.__name__
-        if func.namespace not in ("aten", "prims") or not any(
-            map(_is_tracked, tree_leaves((args, kwargs)))
-        ):
+        tracks = any(map(is_tracked, flat((*args, *kwargs.values()))))
+        if name in rules.CONSTANTS and not (tracks and name == "_to_copy"):
+            return self._constant(func, args, kwargs)
+        if func.namespace not in ("aten", "prims") or not tracks:
             return func(*args, **kwargs)
         if func.namespace == "prims":
             return self._decompose(func, vars(func)["impl_aten"], args, kwargs)
         # Before views: `reshape` and its like are declared as views, but may copy.
-        if torch._C._dispatch_has_kernel_for_dispatch_key(func.name(), _COMPOSITE):
-            return self._decompose(func, partial(func._op_dk, _COMPOSITE), args, kwargs)
-        if func.is_view or torch.Tag.inplace_view in func.tags or name in rules.CREATIONS:
+        if is_composite(func):
+            return self._decompose(func, partial(func._op_dk, COMPOSITE), args, kwargs)
+        if is_view(func) or name in rules.CREATIONS:
             return func(*args, **kwargs)
         if name.endswith("_") or "out" in kwargs:
             return self._write(func, args, kwargs)
-        if name == "_to_copy" and kwargs.get("dtype", torch.float64).is_floating_point:
-            return self._cast(args[0], kwargs.get("dtype", torch.float64))
-        if name in ("add", "sub") and kwargs.get("alpha", 1) != 1:
-            with self:
-                return func.overloadpacket(args[0], args[1] * kwargs["alpha"])
+        dtype = kwargs.get("dtype") or torch.float64
+        if name == "_to_copy":
+            return self._cast(args[0], dtype) if dtype.is_floating_point else args[0].to(dtype)
+        if dtype.is_floating_point and dtype is not torch.float64:
+            args = [self._cast(args[0], dtype), *args[1:]]
+            wide = self._compute(func, args, kwargs | {"dtype": torch.float64})
+            return self._cast(wide, dtype)
+        return self._compute(func, args, kwargs)
+
+    def _compute(self, func: Operator, args: Arguments, kwargs: Keywords) -> Any:
+        name = func.overloadpacket.__name__
+        # A narrower tensor is a constant that the function made or closed over.
+        args = map_floats(Tensor.double, args)
         if name in rules.DECOMPOSITIONS:
-            return self._decompose(func, rules.DECOMPOSITIONS[name], args, kwargs)
-        if rule := self._rule_for(name):
-            return rule(func, args, kwargs)
-        return self._by_torch_decomposition(func, args, kwargs)
-
-    def _rule_for(self, name: str) -> Callable[[Operator, Arguments, Keywords], Any] | None:
-        if name in rules.MOVES:
-            return self._move
-        if name in rules.EXTREMA:
-            return self._extremum
-        if name in rules.SUMS:
-            return self._sum
-        if name in rules.EXACT or name in rules.CORRECTLY_ROUNDED or name in rules.APPROXIMATE:
-            return self._elementwise
-        return self._lerp if name == "lerp" else None
-
-    def _by_torch_decomposition(self, func: Operator, args: Arguments, kwargs: Keywords) -> Any:
+            result = self._decompose(func, rules.DECOMPOSITIONS[name], args, kwargs)
+            if result is not NotImplemented:
+                return result
+        if name in rules.ELEMENTWISE or name == "lerp":
+            return self._elementwise(func, args, kwargs)
+        if name in rules.MOVES and not accumulates(name, args, kwargs):
+            return self._move(func, args, kwargs)
+        if name in rules.SUMS or name in rules.PRODUCT_SUMS or name in rules.SCATTERED_SUMS:
+            return self._sum(func, args, kwargs)
+        if name in rules.SELECTIONS:
+            return self._select(func, args, kwargs)
         if not func._schema.is_mutable:
-            # Some operators update an argument without saying so, so they get copies.
-            probe_args, probe_kwargs = tree_map_only(Tensor, Tensor.clone, (args, kwargs))
-            result = func(*probe_args, **probe_kwargs)
-            if not any(map(_is_tracked, tree_leaves(result))):
+            # Batch norm updates its running statistics without saying so, so it gets copies.
+            result = func(*(map_floats(Tensor.clone, args) if "norm" in name else args), **kwargs)
+            if not any(map(is_tracked, flat([result]))):
                 return result  # a comparison, an index or a Python number
         if func in decomposition_table and func not in self._decomposing:
             return self._decompose(func, decomposition_table[func], args, kwargs)
@@ -158,125 +156,109 @@ class ErrorTracker(TorchDispatchMode):
     def _write(self, func: Operator, args: Arguments, kwargs: Keywords) -> Tensor:
         """An in-place or `out=` call: its functional form, then a copy."""
         name = func.overloadpacket.__name__.removesuffix("_")
-        target: Tensor = kwargs.pop("out") if "out" in kwargs else args[0]
+        is_out = "out" in kwargs
+        target: Tensor = kwargs.pop("out") if is_out else args[0]
         if name == "copy":
             result = args[1]
-            narrows = _is_tracked(target) and self.dtype(target) != self._precision
-            if narrows and _is_tracked(result):
-                result = self._cast(result, self.dtype(target))
         else:
             with self:
                 result = getattr(torch.ops.aten, name)(*args, **kwargs)
-        if _is_tracked(target):
-            self._store(target, self._error(result).clone())
+        if is_out and target.shape != result.shape:
+            self._errors.pop(target.resize_(result.shape).untyped_storage(), None)
+        if is_tracked(target):
+            if not is_tracked(result) or self.dtype(target) != self.dtype(result):
+                result = self._cast(result, self.dtype(target))
+            elif name == "copy":
+                result = self._cast(result, torch.float64)  # `_store` takes its errors over
+            target.copy_(result)
+            self._store(target, self._error(result))
+            return target
+        if target.is_floating_point():
+            raise NoErrorRuleError(
+                f"{func} writes to a {target.dtype} tensor, which would lose digits: "
+                "make that tensor from an input, with zeros_like or new_zeros"
+            )
         return target.copy_(result)
+
+    def _constant(self, func: Operator, args: Arguments, kwargs: Keywords) -> Any:
+        result = func(*args, **kwargs)
+        if is_tracked(result) and (error := self._arithmetic.constant_error(result)).any():
+            self._store(result, error)
+        return result
 
     def _cast(self, source: Tensor, dtype: torch.dtype) -> Tensor:
         """The values stay float64, and gain the error of rounding to `dtype`."""
-        result = source.clone()
-        rounding = source.abs() * unit_roundoff(dtype) + underflow(dtype)
-        widens = torch.promote_types(self.dtype(source), dtype) is dtype
-        self._store(result, self._error(source) + (0 if widens else rounding * self._scale))
+        result = source.to(torch.float64, copy=True)
+        own_dtype = self.dtype(source) if is_tracked(source) else torch.float64
+        if dtype is torch.float64:
+            dtype = own_dtype  # the function sees every tensor as float64, so this is only a copy
+        if holds(dtype, own_dtype):
+            if self._has_error(source):
+                self._store(result, self._error(source).clone())
+        else:
+            magnitude = result.abs().add_(self._error(source), alpha=1 / self._arithmetic.scale)
+            rounding = self._arithmetic.rounding(magnitude, dtype)
+            self._store(result, rounding.add_(self._error(source)))
         return self.stands_for(result, dtype)
 
-    def _move(self, func: Operator, args: Arguments, kwargs: Keywords) -> Any:
-        result = func(*args, **kwargs)
-        fills = [index for index, arg in enumerate(args) if _is_scalar_argument(func, index, arg)]
-        exact_fill = [0 if index in fills else arg for index, arg in enumerate(args)]
-        floats_as_errors = tree_map(
-            lambda value: (
-                self._error(value).contiguous()
-                if isinstance(value, Tensor) and value.is_floating_point()
-                else value
-            ),
-            exact_fill,
-        )
-        errors = func(*floats_as_errors, **kwargs)
-        if any(args[index] not in (0, 1, -1) for index in fills) and _is_tracked(result):
-            # A fill value is rounded to the tensor's dtype.
-            filled = func(*_map_tracked(torch.zeros_like, args), **kwargs)
-            errors = errors + filled.abs() * self._unit
-        return self._store_all(result, errors)
+    def _elementwise(self, func: Operator, args: Arguments, kwargs: Keywords) -> Tensor:
+        name = func.overloadpacket.__name__
+        result: Tensor = func(*args, **kwargs)
+        slacks = list(map(self._slack, args))
+        if name == "lerp":
+            self._store(result, lerp_error(args, slacks, result, self._arithmetic))
+            return result
+        function = partial(func, **kwargs)
+        error = elementwise_error(name, function, args, slacks, result, self._arithmetic)
+        if error is not None:
+            self._store(result, error)
+        return result
 
-    def _extremum(self, func: Operator, args: Arguments, kwargs: Keywords) -> Any:
-        largest = getattr(torch.ops.aten, rules.EXTREMA[func.overloadpacket.__name__])
-        errors = largest(*_map_tracked(self._error, args), **kwargs)
-        return self._store_all(func(*args, **kwargs), errors)
+    def _move(self, func: Operator, args: Arguments, kwargs: Keywords) -> Tensor:
+        result: Tensor = func(*args, **kwargs)
+        errors = map_floats(self._error, args)
+        for index, (value, declared) in enumerate(zip(args, func._schema.arguments, strict=False)):
+            if isinstance(value, int | float) and str(declared.type) in ("number", "Tensor"):
+                errors[index] = self._arithmetic.scalar_error(value)  # a fill value
+        if any(map(self._has_error, flat(args))) or any(isinstance(e, float) for e in errors):
+            self._store(result, func(*errors, **kwargs))
+        return result
+
+    def _select(self, func: Operator, args: Arguments, kwargs: Keywords) -> Any:
+        result = func(*args, **kwargs)
+        if self._has_error(args[0]):
+            slack = self._error(args[0])
+            low, high = (
+                func(end, *args[1:], **kwargs) for end in (args[0] - slack, args[0] + slack)
+            )
+            for value, least, most in zip(*(flat([r]) for r in (result, low, high)), strict=True):
+                if is_tracked(value):
+                    self._store(value, torch.maximum(most - value, value - least))
+        return result
 
     def _sum(self, func: Operator, args: Arguments, kwargs: Keywords) -> Any:
         def applied_to(transform: Callable[[Tensor], Tensor]) -> list[Any]:
-            return tree_leaves(func(*_map_tracked(transform, args), **kwargs))
+            return flat([func(*map_floats(transform, args), **kwargs)])
 
+        name, arithmetic = func.overloadpacket.__name__, self._arithmetic
+        unit = arithmetic.unit if name in rules.SCATTERED_SUMS else arithmetic.accumulator_unit
         result = func(*args, **kwargs)
-        totals, magnitudes = tree_leaves(result), applied_to(torch.abs)
-        squares = applied_to(torch.square)
-        plain_sum = func.overloadpacket is torch.ops.aten.sum
-        if plain_sum:
-            counts = [torch.tensor(args[0].numel() / max(result.numel(), 1), dtype=torch.float64)]
-        else:
-            counts = applied_to(torch.ones_like)
-        if any(map(self._has_error, args)):
-            widest = applied_to(lambda value: value.abs() + self._error(value))
-        else:
-            widest = magnitudes
+        magnitudes = applied_to(torch.abs)
+        widest = magnitudes
+        if any(map(self._has_error, flat(args))):
+            widest = applied_to(lambda value: value.abs().add_(self._error(value)))
+        # Zeros are added exactly, so they do not count as terms.
+        counts = applied_to(lambda value: value.sign().abs_())
         for total, magnitude, square, count, wide in zip(
-            totals, magnitudes, squares, counts, widest, strict=True
+            flat([result]), magnitudes, applied_to(torch.square), counts, widest, strict=True
         ):
-            if _is_tracked(total):
-                own = summation_error(total, magnitude, square, count, self._chain)
-                if not plain_sum:
-                    own += magnitude  # each product is rounded too
-                self._store(total, wide - magnitude + own * self._wide_unit + self._rounding(total))
-        return result
-
-    def _elementwise(self, func: Operator, args: Arguments, kwargs: Keywords) -> Tensor:
-        """Moves each operand to both ends of its interval, and sees what that does."""
-        name = func.overloadpacket.__name__
-        result: Tensor = func(*args, **kwargs)
-        error = torch.zeros_like(result) if name in rules.EXACT else self._rounding(result)
-        ulps = rules.APPROXIMATE.get(name, 0)
-        if ulps:
-            error += result.abs() * (2 * ulps * self._wide_unit)
-        for index, operand in enumerate(args):
-            slack = self._slack(operand, reduced=ulps > 2)
-            if slack is None:
+            if not is_tracked(total):
                 continue
-            moved = [
-                (func(*args[:index], end, *args[index + 1 :], **kwargs) - result).abs_()
-                for end in (operand + slack, operand - slack)
-            ]
-            # NaN is an end outside the function's domain.
-            error += torch.fmax(*moved).nan_to_num_(nan=0.0, posinf=torch.inf)
-            if (name, index) in (("div", 1), ("reciprocal", 0), ("rsqrt", 0)):
-                error.masked_fill_(torch.as_tensor(slack > abs(operand)), torch.inf)
-        self._store(result, error)
+            error = summation_error(total, magnitude, square, count, self._chain).mul_(unit)
+            if name in rules.PRODUCT_SUMS:
+                error.add_(magnitude, alpha=unit)  # each product is rounded too
+            error += wide - magnitude
+            if unit != arithmetic.unit or name in rules.PRODUCT_SUMS:
+                error += arithmetic.rounding(total.abs().add_(error, alpha=1 / arithmetic.scale))
+            self._store(total, error)
         return result
-
-    def _slack(self, operand: Any, reduced: bool) -> Any:
-        """How far off an operand may be, or None if it is exact."""
-        if isinstance(operand, float):
-            as_stored = torch.tensor(operand, dtype=torch.float64).to(self._precision).item()
-            return None if as_stored == operand else abs(operand) * self._unit
-        slack = self._error(operand) if self._has_error(operand) else None
-        if reduced and _is_tracked(operand):
-            # Fast library functions round their argument once while they reduce its range.
-            return operand.abs() * self._wide_unit + (0 if slack is None else slack)
-        return slack
-
-    def _lerp(self, func: Operator, args: Arguments, kwargs: Keywords) -> Tensor:
-        """Decomposed, `start` would appear twice and its error would grow where it shrinks."""
-        start, end, weight = args
-        result: Tensor = func(*args, **kwargs)
-        inherited = abs(1 - weight) * self._error(start) + abs(weight) * self._error(end)
-        distance = (end - start).abs()
-        if self._has_error(weight):
-            inherited = inherited + self._error(weight) * distance
-        # The difference, the weight and their product are each rounded.
-        own = 3 * self._rounding(distance * abs(weight)) + self._rounding(result)
-        self._store(result, inherited + own)
-        return result
-
-
-def _is_scalar_argument(func: Operator, index: int, value: object) -> bool:
-    declared = func._schema.arguments[index].type
-    return isinstance(value, int | float) and declared.kind() in ("NumberType", "TensorType")
