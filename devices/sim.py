@@ -5,13 +5,14 @@ not hide every card.
 """
 
 from torch_conform import Adapter
+from torch_conform.sim.catalogue import FAULTS_VARIABLE, chosen_faults
 
 
 class Sim(Adapter):
     device_type = "sim"
     imports = ("torch_conform.sim.install",)
     environment = {"TRITON_INTERPRET": "1"}
-    recorded_variables = ("TORCH_CONFORM_SIM_FAULTS",)
+    recorded_variables = (FAULTS_VARIABLE,)
     visibility_variables = ("SIM_VISIBLE_DEVICES",)
     declares = ("float16", "bfloat16", "float64", "int64", "complex64", "complex128", "inf_nan")
     lacks = dict.fromkeys(
@@ -20,3 +21,7 @@ class Sim(Adapter):
     )
     collective_backend = "gloo"
     fallback_warning = r"will fall back to run on the CPU"
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        chosen_faults()  # A misspelt one is the user's mistake, not a missing device.

@@ -10,14 +10,15 @@ from torch import Tensor, UntypedStorage
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
 from torch_conform.sim import autocast, memory, recurrent
-from torch_conform.sim.kernel import Kernel, find_operator
+from torch_conform.sim.catalogue import chosen_faults
+from torch_conform.sim.kernel import Float32Kernel, Kernel, MetadataKernel
 from torch_conform.sim.module import SimModule
+from torch_conform.sim.planting import plant
 
 __all__ = ["SimModule", "register"]
 
 KEY = "PrivateUse1"
 
-# The CPU's kernels for these touch no data, and so serve any device.
 _METADATA_ONLY = (
     *("as_strided", "view", "_reshape_alias", "unfold"),
     *("view_as_real", "view_as_complex", "is_set_to"),
@@ -39,6 +40,7 @@ def register(name: str = "sim", module: SimModule | None = None) -> None:
             f"a process can have one out-of-tree device, and this one has '{taken}' already "
             "(TORCH_DEVICE_BACKEND_AUTOLOAD=0 stops torch from loading an installed one)"
         )
+    plant(chosen_faults())
     _setup_privateuseone_for_python_backend(name, module or SimModule(name))
     memory.stand_in_for_the_allocator()
     aten, everything = _library("aten"), _library("_")
@@ -69,10 +71,9 @@ def _kernels() -> dict[str, Callable[..., Any]]:
     kernels: dict[str, Callable[..., Any]] = {
         name: Kernel(name) for name in (*names, *(f"aten::{name}" for name in _WHOLE))
     }
-    for name in _METADATA_ONLY:
-        kernels[f"aten::{name}"] = partial(
-            find_operator(f"aten::{name}").redispatch, memory.CPU_KEYS
-        )
+    kernels |= {f"aten::{name}": MetadataKernel(f"aten::{name}") for name in _METADATA_ONLY}
+    # Before torch 2.14, the CPU's own skips most elements of a 16-bit parameter.
+    kernels |= {name: Float32Kernel(name) for name in names if "_fused_sgd_" in name}
     return kernels | {
         "aten::empty.memory_format": partial(_allocate, torch.empty),
         "aten::empty_strided": partial(_allocate, torch.empty_strided),

@@ -1,14 +1,25 @@
 """The one kernel that serves nearly every operator: the CPU's, run on the device's memory."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_leaves
 
 from torch_conform.sim import memory
 from torch_conform.sim.card import CARD
 
+Arguments = dict[str, Any]
+# By the id of each CPU tensor that a kernel is given: the caller's tensor, and that one.
+Originals = dict[int, tuple[Tensor, Tensor]]
+
+#: By a kernel's name, what runs in its place. It is also told which arguments are on the CPU.
+REPLACEMENTS: dict[str, Callable[["Kernel", Arguments, set[str]], Any]] = {}
+
+_NUMBERS = (bool, int, float, complex)
+_COPIES = ("copy", "_to_copy", "_local_scalar_dense")
 # The arguments that may be on the CPU whatever their size, as on CUDA.
 _HOST_ARGUMENTS = {
     "copy": ("self", "src"),
@@ -31,10 +42,11 @@ class Signature:
     """What a kernel needs to know of its operator's schema."""
 
     def __init__(self, operator: Any) -> None:
-        schema = operator._schema
-        self.names = [argument.name for argument in schema.arguments]
-        self.tensors = {a.name for a in schema.arguments if str(a.type) == "Tensor"}
-        self.written = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
+        arguments = operator._schema.arguments
+        self.names = [a.name for a in arguments]
+        self.defaults = {a.name: a.default_value for a in arguments if a.has_default_value()}
+        self.tensors = [a.name for a in arguments if str(a.type) == "Tensor"]
+        self.written = [a.name for a in arguments if a.alias_info and a.alias_info.is_write]
         self.is_random = torch.Tag.nondeterministic_seeded in operator.tags
 
 
@@ -53,47 +65,59 @@ class Kernel:
     def signature(self) -> Signature:
         return Signature(self.operator)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(self.signature.names, args, strict=False), **kwargs)
-        # Each alias, by its id, with the tensor that it stands for.
-        originals: dict[int, tuple[Tensor, Tensor]] = {}
+        if self.name in _COPIES:
+            CARD.synchronize()
+        else:
+            CARD.catch_up()
+        originals: Originals = {}
         arguments = {name: self._to_host(name, value, originals) for name, value in given.items()}
         try:
-            result = self.run(arguments)
+            result = self._launch(given, arguments)
         finally:
-            for name in self.signature.written:
-                written = arguments.get(name)
-                for alias in written if isinstance(written, list) else [written]:
-                    if id(alias) in originals and not originals[id(alias)][0].is_cpu:
-                        memory.follow(*originals[id(alias)])
+            self._follow_outputs(arguments, originals)
         destination = given.get("device")
         if destination is not None and destination.type == "cpu":
             return result
-        return self._to_device(result, originals)
+        return _to_device(result, originals)
 
-    def run(self, arguments: dict[str, Any]) -> Any:
+    def run(self, arguments: Arguments) -> Any:
         """Runs the operator on CPU tensors."""
         operator = self.operator
-        if any(type(arguments.get(name)) in _NUMBERS for name in self.signature.tensors):
-            # The dispatcher has unwrapped a scalar, which only another overload may accept.
-            operator = operator.overloadpacket
+        for name in self.signature.tensors:
+            if type(arguments.get(name)) in _NUMBERS:
+                # The dispatcher has unwrapped a scalar, which only another overload may accept.
+                operator = self.operator.overloadpacket
         if not self.signature.is_random:
-            return operator(**arguments)
+            return operator._op(**arguments)
         with CARD.drawing():
-            return operator(**arguments)
+            return operator._op(**arguments)
 
-    def _to_host(self, name: str, value: Any, originals: dict[int, tuple[Tensor, Tensor]]) -> Any:
+    def _launch(self, given: Arguments, arguments: Arguments) -> Any:
+        if CARD.is_poisoned and self.name not in _COPIES:
+            result = self.run(arguments)
+            for output in tree_leaves(result):
+                if isinstance(output, Tensor):
+                    output.fill_(memory.JUNK)
+            return result
+        if replacement := REPLACEMENTS.get(self.name):
+            on_cpu = {name for name, value in given.items() if getattr(value, "is_cpu", False)}
+            return replacement(self, arguments, on_cpu)
+        return self.run(arguments)
+
+    def _to_host(self, name: str, value: Any, originals: Originals) -> Any:
         if isinstance(value, Tensor):
             if value.is_cpu:
                 self._check_host_argument(name, value)
             alias = value if value.is_cpu or value.is_meta else memory.on_host(value)
             originals[id(alias)] = value, alias
             return alias
-        if isinstance(value, list):
+        if type(value) is list:
             return [self._to_host(name, item, originals) for item in value]
-        if isinstance(value, torch.device) and value.type == memory.device().type:
+        if type(value) is torch.device and value.type == memory.device().type:
             return memory.CPU
-        if isinstance(value, torch.Generator):
+        if name == "generator" and value is not None:
             raise RuntimeError(
                 f"Expected a '{memory.device().type}' device type for generator but found 'cpu'"
             )
@@ -107,14 +131,42 @@ class Kernel:
                 f"{memory.device()} and cpu! (argument {name} of {self.qualified_name})"
             )
 
-    def _to_device(self, result: Any, originals: dict[int, tuple[Tensor, Tensor]]) -> Any:
-        if isinstance(result, Tensor):
-            if id(result) in originals:
-                return originals[id(result)][0]
-            return memory.on_device(result) if result.is_cpu else result
-        if isinstance(result, list | tuple):
-            return type(result)(self._to_device(item, originals) for item in result)
-        return result
+    def _follow_outputs(self, arguments: Arguments, originals: Originals) -> None:
+        for name in self.signature.written:
+            written = arguments.get(name)
+            for alias in written if type(written) is list else [written]:
+                if id(alias) in originals and originals[id(alias)][0] is not alias:
+                    memory.follow(*originals[id(alias)])
 
 
-_NUMBERS = (bool, int, float, complex)
+class MetadataKernel(Kernel):
+    """For views and the like, whose CPU kernels touch no data and so serve any device."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self.name in REPLACEMENTS:
+            return super().__call__(*args, **kwargs)
+        return self.operator.redispatch(memory.CPU_KEYS, *args, **kwargs)
+
+
+class Float32Kernel(Kernel):
+    """Updates lists of 16-bit tensors by way of float32 copies."""
+
+    def run(self, arguments: Arguments) -> Any:
+        lists = {name: arguments[name] for name in self.signature.written}
+        wide = {
+            name: [t.float() if t.itemsize == 2 else t for t in tensors]
+            for name, tensors in lists.items()
+        }
+        super().run(arguments | wide)
+        for tensor, values in zip(tree_leaves(lists), tree_leaves(wide), strict=True):
+            tensor.copy_(values)
+
+
+def _to_device(result: Any, originals: Originals) -> Any:
+    if isinstance(result, Tensor):
+        if id(result) in originals:
+            return originals[id(result)][0]
+        return memory.on_device(result) if result.is_cpu else result
+    if isinstance(result, list | tuple):
+        return type(result)(_to_device(item, originals) for item in result)
+    return result

@@ -3,8 +3,8 @@
 A Python back end has no allocator, and torch follows the null pointer wherever it wants one.
 """
 
-import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ _set_storage = torch.ops.aten.set_.source_Storage_storage_offset
 _storage_at = torch._C._construct_storage_from_data_pointer
 
 
+@cache
 def device() -> torch.device:
     return torch.device(torch._C._get_privateuse1_backend_name(), 0)
 
@@ -101,7 +102,7 @@ def set_storage(
 
 def spoil(host: Tensor) -> Tensor:
     """Fills new memory with junk: zeros would hide an output that is never written."""
-    if math.prod(host.shape):
+    if host.numel():
         host.untyped_storage().fill_(1 if host.dtype is torch.bool else JUNK)
     return host
 

@@ -55,6 +55,8 @@ class SimModule(ModuleType):
         """torch calls this before it makes the first tensor on the device."""
         if not self.is_available():
             raise RuntimeError(f"no card of {self.__name__} is visible")
+        if not self._initialized:
+            CARD.open(self.visible_cards()[self._current])
         self._initialized = True
 
     def is_initialized(self) -> bool:

@@ -1,0 +1,65 @@
+"""The faults that can be planted, read from faults/KIND.toml. This module does not import torch."""
+
+import os
+import tomllib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from torch_conform.errors import UsageError, did_you_mean
+
+FAULTS_VARIABLE = "TORCH_CONFORM_SIM_FAULTS"
+#: A file to which each fault adds a line as it fires: its name, a tab, and the running test.
+LOG_VARIABLE = "TORCH_CONFORM_SIM_LOG"
+#: A folder in which a poisoned card leaves a mark, and so stays bad for later processes.
+DAMAGE_VARIABLE = "TORCH_CONFORM_SIM_DAMAGE"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """`when`, `gives` and `does` are Python expressions; planting.py says what they can use."""
+
+    name: str
+    kind: str
+    #: The public report on which it is modelled, as OWNER/REPOSITORY#NUMBER on GitHub.
+    report: str
+    summary: str
+    #: The aten operators that it is planted in, in all their forms.
+    kernels: Sequence[str]
+    #: Lines of torch. The value of the last is the CPU's on a healthy device, and not with this.
+    witness: str
+    when: str = "True"
+    #: The wrong values of the result, or a tuple of those of the first results.
+    gives: str | None = None
+    #: What happens in place of the call.
+    does: str | None = None
+    #: The `op_db` entries that reach those kernels, or else the suites that do.
+    ops: Sequence[str] = ()
+    suites: Sequence[str] = ()
+
+
+@cache
+def all_faults() -> dict[str, Fault]:
+    return {
+        name: Fault(name, path.stem, **fields)
+        for path in sorted(Path(__file__).with_name("faults").glob("*.toml"))
+        for name, fields in tomllib.loads(path.read_text(encoding="utf-8")).items()
+    }
+
+
+def named_faults(names: Iterable[str]) -> list[Fault]:
+    faults = []
+    for name in dict.fromkeys(names):
+        if name not in all_faults():
+            hint = did_you_mean(name, all_faults())
+            raise UsageError(
+                f"unknown fault '{name}'.{hint} `torch-conform selfcheck --list` names them all."
+            )
+        faults.append(all_faults()[name])
+    return faults
+
+
+def chosen_faults() -> list[Fault]:
+    names = (name.strip() for name in os.environ.get(FAULTS_VARIABLE, "").split(","))
+    return named_faults(filter(None, names))
