@@ -69,10 +69,14 @@ class Expectations:
 
 
 def load(path: Path) -> list[KnownFailure]:
+    return parse(read(path), str(path))
+
+
+def read(path: Path) -> str:
     try:
         if path.stat().st_size > SIZE_LIMIT:
             raise UsageError(f"{path}: larger than the limit of {SIZE_LIMIT // 2**20} MB")
-        return parse(path.read_text(encoding="utf-8-sig"), str(path))
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UsageError(f"{path}: {error.strerror}") from None
     except UnicodeDecodeError as error:

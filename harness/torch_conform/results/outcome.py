@@ -1,0 +1,48 @@
+"""What a whole run amounts to."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Self
+
+from torch_conform.errors import ExitCode
+from torch_conform.results.records import Status
+from torch_conform.results.run import Run, Verdict
+from torch_conform.results.text import counted
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """All that the reports are made from."""
+
+    run: Run
+    verdicts: list[Verdict]
+    counts: Counter[Status]
+    exit_code: ExitCode
+    conclusion: str
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        verdicts = list(run.verdicts())
+        counts = Counter(verdict.result.status for verdict in verdicts)
+        return cls(run, verdicts, counts, *_conclude(run, verdicts, counts))
+
+    @property
+    def complete(self) -> bool:
+        return not self.counts[Status.NOT_RUN]
+
+
+def _conclude(run: Run, verdicts: list[Verdict], counts: Counter[Status]) -> tuple[ExitCode, str]:
+    if run.ending and run.ending.exit_code is ExitCode.INTERRUPTED:
+        return ExitCode.INTERRUPTED, run.ending.message
+    if unexpected := sum(verdict.is_news for verdict in verdicts):
+        stopped = f"; then {run.ending.message}" if run.ending else ""
+        return ExitCode.UNEXPECTED, counted(unexpected, "unexpected result") + stopped
+    if run.ending:
+        return ExitCode.INCONCLUSIVE, run.ending.message
+    if counts[Status.NOT_RUN]:
+        return ExitCode.INCONCLUSIVE, f"{counted(counts[Status.NOT_RUN], 'test')} did not run"
+    if not verdicts:
+        return ExitCode.INCONCLUSIVE, "no test was selected"
+    if counts[Status.SKIP] == len(verdicts):
+        return ExitCode.INCONCLUSIVE, "every test was skipped"
+    return ExitCode.OK, "every result is as expected"

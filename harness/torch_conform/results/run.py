@@ -1,0 +1,124 @@
+"""A run, as its journal's events build it up, and the verdicts that follow from it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch_conform.errors import ExitCode
+from torch_conform.results.expectations import Expectations, KnownFailure
+from torch_conform.results.records import FAILURES, Recurrence, Result, Status, file_of
+
+Event = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class FilePlan:
+    names: list[str]  # those of this shard
+    digest: str  # of the names in all shards
+
+
+@dataclass(frozen=True)
+class Rerun:
+    recurrence: Recurrence
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Ending:
+    """Why a run stopped early."""
+
+    exit_code: ExitCode
+    message: str
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    result: Result
+    expected: bool
+    known: str = ""  # the reason of the known failure that the result fulfils or contradicts
+    rerun: Rerun | None = None
+
+    @property
+    def is_news(self) -> bool:
+        """Unexpected, and not merely missing."""
+        return not self.expected and self.result.status is not Status.NOT_RUN
+
+    @property
+    def reason(self) -> str:
+        if self.result.status is Status.PASS and self.known:
+            return f"passed, but is listed as a known failure: {self.known}"
+        return self.result.reason
+
+
+@dataclass
+class Run:
+    #: The first event: the arguments, the folder that they were given in, and what they selected.
+    header: Event = field(default_factory=dict)
+    #: What was tested; results belong together only if it is equal.
+    identity: dict[str, Any] = field(default_factory=dict)
+    #: How: cards, isolation and capabilities, which may differ between shards.
+    circumstances: dict[str, Any] = field(default_factory=dict)
+    known_failures: list[KnownFailure] = field(default_factory=list)
+    plan: dict[str, FilePlan] = field(default_factory=dict)
+    results: dict[str, Result] = field(default_factory=dict)
+    reruns: dict[str, Rerun] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    ending: Ending | None = None
+    _expectations: Expectations = field(default_factory=lambda: Expectations([], {}))
+
+    def apply(self, event: Event) -> None:
+        match event["event"]:
+            case "start":
+                self.header = event
+            case "resume":
+                self.ending = None
+            case "device":
+                self.identity = event["identity"]
+            case "circumstances":
+                self.circumstances |= event["circumstances"]
+            case "known_failures":
+                self.known_failures = [KnownFailure(**entry) for entry in event["entries"]]
+                self._expectations = Expectations(self.known_failures, self.identity)
+            case "plan":
+                self.plan[event["file"]] = FilePlan(event["names"], event["digest"])
+            case "result":
+                # A file that is split can have the same fault in several processes.
+                result = Result.from_json(event["result"])
+                self.results.setdefault(result.id, result)
+            case "rerun":
+                self.reruns[event["id"]] = Rerun(Recurrence(event["recurrence"]), event["note"])
+            case "note":
+                self.notes += [event["text"]] if event["text"] not in self.notes else []
+            case "stop":
+                self.ending = Ending(ExitCode(event["exit_code"]), event["message"])
+            case kind:
+                raise ValueError(f"unknown event '{kind}'")
+
+    @property
+    def files(self) -> list[str]:
+        return list(self.header["selected"]["files"])
+
+    def verdict_on(self, result: Result) -> Verdict:
+        if result.status in (Status.SKIP, Status.NOT_RUN):
+            return Verdict(result, expected=result.status is Status.SKIP)
+        entry = self._expectations.explaining(result.id, result.status)
+        known = entry.reason if entry else result.xfail
+        expected = bool(known) == (result.status in FAILURES)
+        return Verdict(result, expected, known, self.reruns.get(result.id))
+
+    def verdicts(self) -> Iterator[Verdict]:
+        """One for each planned test, and for each file or capability that is at fault."""
+        files = dict.fromkeys(self.files)
+        missing = self.ending.message.partition("\n")[0] if self.ending else "the run ended first"
+        for result in self.results.values():
+            if file_of(result.id) not in files:
+                yield self.verdict_on(result)
+        for file in files:
+            if file in self.results:
+                yield self.verdict_on(self.results[file])
+            elif file not in self.plan:
+                yield self.verdict_on(Result(file, Status.NOT_RUN, missing))
+            for name in self.plan[file].names if file in self.plan else ():
+                test_id = f"{file}::{name}"
+                result = self.results.get(test_id) or Result(test_id, Status.NOT_RUN, missing)
+                yield self.verdict_on(result)

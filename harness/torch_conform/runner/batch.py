@@ -1,0 +1,95 @@
+"""Tests of one file that run in one process and, if that is lost, in the next."""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+
+from torch_conform.results.records import Result
+from torch_conform.runner import supervise
+from torch_conform.runner.machine import Seat, Site
+from torch_conform.runner.plan import ListedFile, Placement
+from torch_conform.runner.schedule import Job
+from torch_conform.worker import protocol
+from torch_conform.worker.protocol import PlannedTest
+
+_SECONDS_WORTH_A_PROCESS = 2.0
+_MOST_FAILED_IMPORTS = 2
+
+
+@dataclass(frozen=True)
+class FileRunner:
+    """Runs any of one file's tests in a new process."""
+
+    site: Site
+    file: ListedFile
+    filter: protocol.Filter
+    probed: Mapping[str, str | None]
+    placement: Placement
+
+    def results(self, seat: Seat, queue: deque[PlannedTest]) -> Iterator[Result]:
+        task = protocol.RunTests(self.file.source, self.filter, self.probed)
+        return self.site.stream(supervise.run_tests, seat, task, self.file.digest, queue)
+
+
+@dataclass(frozen=True)
+class Execution:
+    """A test that has run, with what ran before it in its process."""
+
+    runner: FileRunner
+    sequence: Sequence[PlannedTest]
+    position: int
+
+
+class Batch(Job):
+    def __init__(
+        self,
+        runner: FileRunner,
+        tests: Sequence[PlannedTest],
+        record: Callable[[Result, Execution | None], None],
+    ) -> None:
+        self.placement = runner.placement
+        self._runner = runner
+        self._tests = list(tests)
+        self._record = record
+        self._queue: deque[PlannedTest] = deque()
+        self._finished = 0
+        self._seconds = 0.0
+        self._failed_imports = 0
+        self._lock = threading.Lock()
+
+    def run(self, seat: Seat) -> None:
+        sequence, self._finished, self._seconds = list(self._tests), 0, 0.0
+        self._queue = deque(sequence)
+        try:
+            for result in self._runner.results(seat, self._queue):
+                if result.id == self._runner.file.source.id:
+                    self._record(result, None)
+                else:
+                    self._record(result, Execution(self._runner, sequence, self._finished))
+                    self._finished += 1
+                    self._seconds += result.seconds
+            self._failed_imports += not self._finished
+        finally:
+            with self._lock:
+                self._queue = deque()
+                del self._tests[: self._finished]
+
+    def is_unfinished(self) -> bool:
+        return bool(self._tests) and self._failed_imports < _MOST_FAILED_IMPORTS
+
+    def split_off(self) -> Self | None:
+        """The second half of what is left, if the pace so far says that it pays."""
+        with self._lock:
+            half = (len(self._queue) + 1) // 2
+            saved = half * self._seconds / self._finished if self._finished else 0
+            if saved < max(_SECONDS_WORTH_A_PROCESS, 2 * self._runner.file.seconds_to_list):
+                return None
+            taken: deque[PlannedTest] = deque()
+            with suppress(IndexError):  # the worker has got there first
+                for _ in range(half):
+                    taken.appendleft(self._queue.pop())
+            del self._tests[len(self._tests) - len(taken) :]
+        return type(self)(self._runner, taken, self._record) if taken else None

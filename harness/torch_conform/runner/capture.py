@@ -1,0 +1,52 @@
+"""What a worker prints, in bounded memory."""
+
+import os
+import re
+
+_KEPT_BYTES = 8_000
+_HARNESS_FRAME = re.compile(
+    r'  File ".*/(_pytest|pluggy|torch_conform/worker|unittest)/|  File "<frozen'
+)
+
+
+class Capture:
+    """Reads a pipe, and keeps the head and the tail of what came since the last `take`."""
+
+    def __init__(self, descriptor: int) -> None:
+        os.set_blocking(descriptor, False)
+        self.descriptor = descriptor
+        self._head = self._tail = b""
+        self._size = 0
+
+    def read(self) -> bool:
+        """Returns False once every writer has gone."""
+        try:
+            chunk = os.read(self.descriptor, 2**16)
+        except BlockingIOError:
+            return True
+        self._size += len(chunk)
+        room = _KEPT_BYTES - len(self._head)
+        self._head += chunk[:room]
+        self._tail = (self._tail + chunk[room:][-_KEPT_BYTES:])[-_KEPT_BYTES:]
+        return bool(chunk)
+
+    def take(self) -> str:
+        left_out = self._size - len(self._head) - len(self._tail)
+        gap = f"\n[{left_out:,} bytes left out]\n".encode() if left_out else b""
+        text = (self._head + gap + self._tail).decode(errors="backslashreplace")
+        self._head = self._tail = b""
+        self._size = 0
+        return text
+
+
+def tidy_stacks(dump: str) -> str:
+    """faulthandler's output, without idle threads and the frames that every test has."""
+    dump = re.sub(r"\nExtension modules: .*", "", dump)
+    dump = re.sub(r"(Current t|T)hread .*\n  <no Python frame>\n+", "", dump)
+    return "\n".join(line for line in dump.splitlines() if not _HARNESS_FRAME.match(line)).strip()
+
+
+def last_place_in(stacks: str, file_name: str) -> str:
+    """Such as ' at test_x.py:12', from the innermost frame in that file."""
+    frame = re.search(rf'File ".*/{re.escape(file_name)}", line (\d+)', stacks)
+    return f" at {file_name}:{frame[1]}" if frame else ""

@@ -1,0 +1,188 @@
+"""A run from start to end: find the device, list the tests, probe, run, and run failures again."""
+
+import json
+import time
+from contextlib import closing
+from functools import partial
+
+from torch_conform.errors import UsageError
+from torch_conform.report.progress import Progress
+from torch_conform.report.summary import device_line
+from torch_conform.results import expectations
+from torch_conform.results.journal import Journal
+from torch_conform.results.merge import differences
+from torch_conform.results.records import Result, Status
+from torch_conform.results.run import Rerun
+from torch_conform.results.text import counted
+from torch_conform.runner import plan, rerun, supervise
+from torch_conform.runner.batch import Batch, FileRunner
+from torch_conform.runner.history import History
+from torch_conform.runner.machine import Machine, Seat, Site
+from torch_conform.runner.recorder import Recorder
+from torch_conform.runner.request import Request
+from torch_conform.runner.schedule import Call, Scheduler
+from torch_conform.runner.stop import Stop
+from torch_conform.worker import protocol
+
+
+def conduct(
+    request: Request, journal: Journal, progress: Progress, stop: Stop, list_only: bool = False
+) -> None:
+    """Does what the journal does not hold yet, so a new run and a resumed one go the same way."""
+    with closing(_open_site(request, stop)) as site:
+        controller = _Controller(request, journal, progress, site, stop)
+        controller.record_device()
+        files = controller.list_tests()
+        if not list_only:
+            controller.run_tests(files)
+
+
+def probe_capabilities(site: Site, scheduler: Scheduler, names: list[str]) -> dict[str, str | None]:
+    found: dict[str, str | None] = {}
+
+    def probe(group: list[str], seat: Seat) -> None:
+        found.update(site.stream(supervise.probe, seat, group))
+
+    # Compiling takes seconds, and the rest next to nothing.
+    compilers = [
+        [name for name in names if name.startswith(kind)] for kind in ("compile", "triton")
+    ]
+    others = [name for name in names if not any(name in group for group in compilers)]
+    scheduler.run(Call(partial(probe, group)) for group in (*compilers, others) if group)
+    return {name: found[name] for name in names}
+
+
+def _open_site(request: Request, stop: Stop) -> Site:
+    if request.scheduler is None:
+        return Machine(request.setup, stop)
+    from torch_conform.runner.cluster import Cluster
+
+    return Cluster(request.scheduler, request.setup, request.files, stop)
+
+
+class _Controller:
+    def __init__(
+        self, request: Request, journal: Journal, progress: Progress, site: Site, stop: Stop
+    ) -> None:
+        self._request = request
+        self._journal = journal
+        self._run = journal.run
+        self._progress = progress
+        self._site = site
+        self._recorder = Recorder(journal, progress)
+        slots = request.jobs or site.default_jobs()
+        self._scheduler = Scheduler(site, slots, stop, self._recorder.note)
+
+    def record_device(self) -> None:
+        site = self._site
+        identity = json.loads(json.dumps(site.report.identity, default=str))
+        if self._run.identity and (difference := differences(self._run.identity, identity)):
+            raise UsageError(f"cannot resume on another device or build: {difference}")
+        own = site.report.known_failures
+        entries = [
+            *(expectations.parse(own[1], own[0]) if own else ()),
+            *self._request.known_failures,
+        ]
+        self._journal.add("device", identity=identity)
+        self._journal.add("known_failures", entries=[vars(entry) for entry in entries])
+        circumstances = {"cards": len(site.cards), "isolation": site.isolation}
+        self._journal.add("circumstances", circumstances=circumstances)
+        self._progress.say(f"Device: {device_line(identity)}")
+        for text in site.notes:
+            self._recorder.note(text)
+
+    def list_tests(self) -> list[plan.ListedFile]:
+        """Each file with those of its tests that have no result yet."""
+        listed: dict[str, plan.ListedFile] = {}
+
+        def list_one(file: protocol.SourceFile, seat: Seat) -> None:
+            started = time.monotonic()
+            task = protocol.ListTests(file, self._request.filter)
+            (listing,) = self._site.stream(supervise.list_tests, seat, task)
+            left = self._record_plan(file, listing)
+            listed[file.id] = plan.ListedFile(
+                file, left, listing.digest, time.monotonic() - started
+            )
+
+        files = [file for file in self._request.files if not self._is_done(file.id)]
+        self._scheduler.run(Call(partial(list_one, file)) for file in files)
+        return [listed[file.id] for file in files]
+
+    def _is_done(self, file: str) -> bool:
+        planned = self._run.plan.get(file)
+        return bool(planned and all(f"{file}::{n}" in self._run.results for n in planned.names))
+
+    def _record_plan(
+        self, file: protocol.SourceFile, listing: protocol.Listing
+    ) -> list[protocol.PlannedTest]:
+        earlier = self._run.plan.get(file.id)
+        if earlier and earlier.digest != listing.digest:
+            raise UsageError(f"cannot resume: {file.id} no longer has the same tests")
+        ids = {f"{file.id}::{test.name}": test for test in listing.tests}
+        ours = {id: test for id, test in ids.items() if plan.in_shard(id, self._request.shard)}
+        if listing.fault:
+            self._recorder.record(listing.fault)
+        if not earlier:
+            names = [test.name for test in ours.values()]
+            self._journal.add("plan", file=file.id, names=names, digest=listing.digest)
+        self._recorder.max_failures = max(self._recorder.max_failures, listing.max_failures)
+        return [test for id, test in ours.items() if id not in self._run.results]
+
+    def run_tests(self, files: list[plan.ListedFile]) -> None:
+        started = time.monotonic()
+        total = sum(len(file.tests) for file in files)
+        self._progress.say(
+            f"Running {counted(total, 'test')} from "
+            f"{counted(sum(bool(file.tests) for file in files), 'file')} on "
+            f"{counted(len(self._site.cards), 'card')} with "
+            f"{counted(self._scheduler.slots, 'worker')}"
+        )
+        self._progress.start(total)
+        self._recorder.tick()
+        history = History(self._run.identity["name"])
+        self._scheduler.run(self._batches(files, history), self._recorder.tick)
+        history.save(self._run)
+        self._diagnose_failures(rerun.deadline_after(time.monotonic() - started))
+
+    def _batches(self, files: list[plan.ListedFile], history: History) -> list[Batch]:
+        probed = self._probe(files)
+        ranked = []
+        for file in files:
+            pace = history.seconds_per_test(file.source.id)
+            cards = len(self._site.cards) if self._site.is_local else 1
+            for placement, tests in plan.parts_of(file.tests, cards, self._scheduler.slots):
+                runner = FileRunner(self._site, file, self._request.filter, probed, placement)
+                # What needs a card alone goes last, or it would keep the others waiting.
+                rank = placement.alone, -pace * len(tests)
+                ranked.append((rank, Batch(runner, tests, self._recorder.record)))
+        return [batch for _, batch in sorted(ranked, key=lambda pair: pair[0])]
+
+    def _probe(self, files: list[plan.ListedFile]) -> dict[str, str | None]:
+        report = self._site.report
+        needs = {test.needs for file in files for test in file.tests}
+        wanted = {name for each in needs for name in each.capabilities} | {*report.declared}
+        names = [name for name in report.capabilities if name in wanted]
+        probed = probe_capabilities(self._site, self._scheduler, names)
+        known = self._run.circumstances.get("capabilities", {})
+        found = {name: why_not or True for name, why_not in probed.items()}
+        self._journal.add("circumstances", circumstances={"capabilities": known | found})
+        for name in report.declared:
+            if probed[name]:
+                reason = f"the device must have {name}, but {probed[name]}"
+                self._recorder.record(Result(f"capability::{name}", Status.FAIL, reason))
+        return probed
+
+    def _diagnose_failures(self, deadline: float) -> None:
+        executions = {result.id: execution for result, execution in self._recorder.failures}
+        failures = [result for result, _ in self._recorder.failures]
+        chosen = rerun.most_telling(failures, self._request.reruns)
+        if chosen:
+            self._progress.say(f"Running {counted(len(chosen), 'failure')} again")
+
+        def record(test_id: str, finding: Rerun) -> None:
+            self._journal.add("rerun", id=test_id, **vars(finding))
+
+        self._scheduler.run(
+            rerun.Diagnosis(executions[r.id], self._run.results, deadline, partial(record, r.id))
+            for r in chosen
+        )

@@ -1,0 +1,214 @@
+"""The device on this machine: finds it, chooses how to isolate workers, and starts them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+
+from torch_conform.errors import InconclusiveError, UsageError
+from torch_conform.options import DeviceChoice
+from torch_conform.results.text import first_line
+from torch_conform.runner import resources
+from torch_conform.runner.launch import CannotForkError, Launcher, Worker, WorkerLost
+from torch_conform.runner.stop import Stop
+from torch_conform.worker import protocol
+
+Arguments = ParamSpec("Arguments")
+Item = TypeVar("Item")
+
+
+@dataclass(frozen=True)
+class Limits:
+    """In seconds."""
+
+    test: float = 300
+    importing: float = 600
+
+    @property
+    def starting(self) -> float:
+        return max(120, self.importing)
+
+    @property
+    def exiting(self) -> float:
+        return min(max(10, self.test), 60)
+
+
+@dataclass(frozen=True)
+class Setup:
+    choice: DeviceChoice
+    isolation: str = "auto"
+    #: What the fork server should import beyond torch, in order of preference.
+    preloads: tuple[tuple[str, ...], ...] = ((),)
+    limits: Limits = field(default_factory=Limits)
+    directory: Path = field(default_factory=Path.cwd)
+
+
+@dataclass(frozen=True)
+class Seat:
+    """Where one worker runs."""
+
+    cards: tuple[int, ...]
+    share_of_cores: float = 1.0
+
+
+class CardFault(Exception):
+    """A fresh process could not use its card."""
+
+
+class Site(Protocol):
+    """Where work runs: this machine, or a cluster of them."""
+
+    cards: list[int]
+    report: protocol.DeviceReport
+    isolation: str
+    notes: list[str]
+    #: Whether work sees the controller's own objects, so that idle workers can take some of it.
+    is_local: bool
+
+    def default_jobs(self) -> int: ...
+
+    def card_name(self, card: int) -> str: ...
+
+    def stream(
+        self,
+        work: "Callable[Concatenate[Machine, Seat, Arguments], Iterator[Item]]",
+        seat: Seat,
+        /,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Iterator[Item]: ...
+
+    def close(self) -> None: ...
+
+
+class Machine:
+    is_local = True
+
+    def __init__(self, setup: Setup, stop: Stop) -> None:
+        """Raises unless the device is here and at least one of its cards works."""
+        self.limits = setup.limits
+        self.notes: list[str] = []
+        self._setup = setup
+        self._stop = stop
+        self._choice = setup.choice
+        self._pins: dict[int, dict[str, str]] = {}
+        self._launcher: Launcher | None = None
+        self._cores = resources.cores()
+        try:
+            self._open()
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self) -> None:
+        if self._choice.name is None:
+            self._launch(None)
+            name = self._only_answer(protocol.Detect())
+            self._choice = replace(self._choice, name=name)
+            self.notes.append(f"no --device was given, so this is a run on {name}")
+        obstacle = None if self._setup.isolation == "exec" else self._open_forking()
+        if obstacle or self._setup.isolation == "exec":
+            self._launch(None)
+            self._survey_until_a_card_works()
+        if obstacle and self._setup.isolation == "fork":
+            raise UsageError(f"--isolation fork is not safe here, because {obstacle}")
+        if obstacle and self._setup.isolation == "auto":
+            self.notes.append(f"each worker is a fresh interpreter, which is slower: {obstacle}")
+
+    def _open_forking(self) -> str | None:
+        """Returns what stands in the way, if anything does."""
+        for modules in self._setup.preloads:
+            try:
+                self._launch(protocol.WarmUp(self._choice, modules))
+                self._survey_until_a_card_works()
+                if len(self._pins) > 1:  # the back end may have counted its cards on import
+                    self.start_worker(protocol.Probe(()), Seat((self.cards[0],))).__exit__()
+            except CannotForkError as error:
+                obstacle = str(error)
+            except CardFault as error:
+                obstacle = f"a forked process cannot use the device: {first_line(str(error))}"
+            else:
+                return None
+        return obstacle
+
+    def _launch(self, warm_up: protocol.WarmUp | None) -> None:
+        self.close()
+        self._launcher = Launcher(warm_up, self._setup.directory, self.limits.starting, self._stop)
+        self.isolation = "fork" if warm_up else "exec"
+
+    def _survey_until_a_card_works(self) -> None:
+        problems: list[str] = []
+        self._pins = {}
+        while len(problems) < max(len(self._pins), 1):
+            try:
+                self._survey(position=len(problems))
+            except InconclusiveError as error:
+                problems.append(str(error))
+                continue
+            cards = list(self._pins)
+            for card, problem in zip(cards, problems, strict=False):
+                self.notes.append(f"{self.card_name(card)} is left out: {first_line(problem)}")
+            self.bad_cards, self.cards = cards[: len(problems)], cards[len(problems) :]
+            return
+        raise (CardFault if self.isolation == "fork" else InconclusiveError)(problems[0])
+
+    def _survey(self, position: int) -> None:
+        task = protocol.Survey(position, after_fork=self.isolation == "fork")
+        with self._spawn(protocol.Assignment(task, self._choice)) as worker:
+            self._pins = self._answer(worker).pins
+            self.report: protocol.DeviceReport = self._answer(worker)
+
+    def _only_answer(self, task: protocol.Task) -> Any:
+        with self._spawn(protocol.Assignment(task, self._choice)) as worker:
+            return self._answer(worker)
+
+    def _answer(self, worker: Worker) -> Any:
+        limit = self.limits.starting
+        try:
+            return worker.receive(limit, f"it did not start within {limit:g} s")
+        except WorkerLost as lost:
+            evidence = "\n".join(filter(None, [lost.stacks, worker.take_output()[-2000:]]))
+            raise InconclusiveError(
+                f"the device cannot be used: while torch and its back end started, {lost.cause}"
+                f"\n{evidence}".rstrip()
+            ) from None
+
+    def _spawn(self, assignment: protocol.Assignment) -> Worker:
+        assert self._launcher
+        return self._launcher.start_worker(assignment)
+
+    def start_worker(self, task: protocol.Task, seat: Seat) -> Worker:
+        """A worker whose device is ready. Raises `CardFault` if it cannot be made so."""
+        pins = [self._pins[card] for card in seat.cards]
+        pin = {variable: ",".join(each[variable] for each in pins) for variable in pins[0]}
+        threads = max(1, int(self._cores * seat.share_of_cores))
+        worker = self._spawn(protocol.Assignment(task, self._choice, seat.cards, pin, threads))
+        try:
+            self._answer(worker)
+        except BaseException as error:
+            worker.__exit__()
+            if isinstance(error, InconclusiveError) and error is not self._stop.reason:
+                raise CardFault(str(error)) from None
+            raise
+        return worker
+
+    def default_jobs(self) -> int:
+        return resources.default_jobs(len(self.cards), self.report.memory)
+
+    def card_name(self, card: int) -> str:
+        return f"card {card}"
+
+    def stream(
+        self,
+        work: "Callable[Concatenate[Machine, Seat, Arguments], Iterator[Item]]",
+        seat: Seat,
+        /,
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Iterator[Item]:
+        return work(self, seat, *args, **kwargs)
+
+    def close(self) -> None:
+        if self._launcher:
+            self._launcher.close()
+            self._launcher = None

@@ -1,0 +1,75 @@
+"""Which tests a run has, and how they are dealt into batches."""
+
+import hashlib
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from torch_conform.results.records import Needs
+from torch_conform.worker.protocol import PlannedTest, SourceFile
+
+# Below this, a file's tests stay together unless they prove slow: see `Batch.split_off`.
+_FEWEST_TESTS_IN_A_PART = 250
+_USES_DYNAMO = re.compile(rb"optim|compile|export|_dynamo|_inductor|checkpoint|_internal|triton")
+_USES_TEST_BASE = re.compile(rb"^(from|import) torch\.testing\._internal", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class ListedFile:
+    source: SourceFile
+    tests: list[PlannedTest]
+    digest: str
+    seconds_to_list: float
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What a test needs of the scheduler."""
+
+    fewest_cards: int = 1
+    most_cards: int = 1
+    alone: bool = False
+
+
+def placement_of(needs: Needs, cards: int) -> Placement:
+    if needs.cards > cards:
+        return Placement()  # any worker can say that it is skipped
+    most = min(max(needs.cards, needs.ranks), cards)
+    return Placement(needs.cards, most, most > 1 or needs.whole_card or needs.memory_gb > 0)
+
+
+def parts_of(
+    tests: Sequence[PlannedTest], cards: int, slots: int
+) -> Iterator[tuple[Placement, list[PlannedTest]]]:
+    """One file's tests in the groups that share a process, each in the file's own order."""
+    groups: dict[Placement, list[PlannedTest]] = defaultdict(list)
+    placements = {needs: placement_of(needs, cards) for needs in {test.needs for test in tests}}
+    for test in tests:
+        groups[placements[test.needs]].append(test)
+    for placement, group in groups.items():
+        parts = 1 if placement.alone else max(1, min(slots, len(group) // _FEWEST_TESTS_IN_A_PART))
+        size = math.ceil(len(group) / parts)
+        for start in range(0, len(group), size):
+            yield placement, group[start : start + size]
+
+
+def in_shard(test_id: str, shard: Sequence[int] | None) -> bool:
+    """By the id alone, so that adding a test never moves another."""
+    if shard is None:
+        return True
+    index, total = shard
+    return int.from_bytes(hashlib.sha256(test_id.encode()).digest()[:8]) % total == index - 1
+
+
+def preloads_for(files: Sequence[SourceFile]) -> tuple[tuple[str, ...], ...]:
+    """Slow imports that these files seem to need. A wrong guess costs time, and nothing else."""
+    sources = [file.path.read_bytes() for file in files]
+    if not any(map(_USES_DYNAMO.search, sources)):
+        return ((),)
+    dynamo = ("torch._dynamo",)
+    # PyTorch's test base changes global state, so only files that import it may inherit it.
+    if all(map(_USES_TEST_BASE.search, sources)):
+        return ((*dynamo, "torch.testing._internal.common_utils"), dynamo)
+    return (dynamo,)

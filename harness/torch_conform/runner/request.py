@@ -1,0 +1,63 @@
+"""What a run was asked to do."""
+
+import argparse
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from torch_conform.options import DeviceChoice, Selection
+from torch_conform.results import expectations
+from torch_conform.runner import plan, targets
+from torch_conform.runner.machine import Limits, Setup
+from torch_conform.worker.protocol import Filter, SourceFile
+
+DEFAULT_RERUNS = 20
+
+
+@dataclass(frozen=True)
+class Request:
+    setup: Setup
+    files: list[SourceFile]
+    filter: Filter
+    shard: list[int] | None
+    known_failures: list[expectations.KnownFailure]
+    jobs: int | None
+    reruns: int
+    scheduler: str | None
+
+    @classmethod
+    def from_arguments(cls, arguments: argparse.Namespace, directory: Path) -> Self:
+        files = targets.files_of(arguments.targets or (), directory)
+        timeout = arguments.timeout or Limits.test
+        keyword = ("-k", arguments.keyword) if arguments.keyword else ()
+        return cls(
+            setup=Setup(
+                choice=DeviceChoice.from_arguments(arguments),
+                isolation=arguments.isolation or "auto",
+                preloads=plan.preloads_for(files),
+                limits=Limits(timeout, arguments.import_timeout or max(30, 2 * timeout)),
+                directory=directory,
+            ),
+            files=files,
+            filter=Filter(
+                Selection.from_arguments(arguments), (*keyword, *(arguments.pytest_arguments or ()))
+            ),
+            shard=arguments.shard,
+            known_failures=[
+                entry for path in arguments.expect or () for entry in expectations.load(Path(path))
+            ],
+            jobs=arguments.jobs,
+            reruns=DEFAULT_RERUNS if arguments.reruns is None else arguments.reruns,
+            scheduler=arguments.scheduler,
+        )
+
+    def selected(self) -> dict[str, Any]:
+        """All that decides which tests run on which inputs, as the journal keeps it."""
+        selection = asdict(self.filter.selection)
+        return {
+            **{k: list(v) if isinstance(v, tuple) else v for k, v in selection.items()},
+            "required": list(self.setup.choice.required),
+            "pytest_arguments": list(self.filter.pytest_arguments),
+            "shard": self.shard,
+            "files": {file.id: list(file.names) for file in self.files},
+        }

@@ -1,0 +1,35 @@
+"""How much of this machine a run may use. A container's limits count, not the host's size."""
+
+import math
+import os
+from pathlib import Path
+
+import psutil
+
+HOST_MEMORY_PER_WORKER = 3 * 2**30
+CARD_MEMORY_PER_WORKER = 4 * 2**30
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+def cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    match _cgroup_numbers("cpu.max"):
+        case [quota, period]:
+            return min(allowed or 1, math.ceil(quota / period))
+    return allowed or 1
+
+
+def default_jobs(cards: int, card_memory: int | None) -> int:
+    memory = min([psutil.virtual_memory().available, *_cgroup_numbers("memory.max")])
+    limits = [max(cores(), cards), memory // HOST_MEMORY_PER_WORKER]
+    if card_memory:
+        limits.append(cards * max(1, card_memory // CARD_MEMORY_PER_WORKER))
+    return max(1, min(limits))
+
+
+def _cgroup_numbers(name: str) -> list[int]:
+    """Nothing where there is no such limit."""
+    try:
+        return [int(word) for word in (_CGROUP / name).read_text().split()]
+    except (OSError, ValueError):
+        return []

@@ -1,0 +1,154 @@
+"""Gives jobs to threads and cards: several may share a card, and some must have theirs alone."""
+
+import math
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import Self
+
+from torch_conform.errors import InconclusiveError
+from torch_conform.results.text import first_line
+from torch_conform.runner import supervise
+from torch_conform.runner.machine import CardFault, Seat, Site
+from torch_conform.runner.plan import Placement
+from torch_conform.runner.stop import POLL_SECONDS, Stop
+
+_MOST_CARD_FAULTS_FOR_A_JOB = 3
+
+
+class Job:
+    """What one worker process after another is to do."""
+
+    placement = Placement()
+
+    def run(self, seat: Seat) -> None:
+        """May raise `CardFault`, and is then run again."""
+        raise NotImplementedError
+
+    def is_unfinished(self) -> bool:
+        """Whether `run` should be called again, in a new process."""
+        return False
+
+    def split_off(self) -> Self | None:
+        """While it runs: a part of its work that is worth another process, if there is one."""
+        return None
+
+
+class Call(Job):
+    def __init__(self, function: Callable[[Seat], None]) -> None:
+        self._function = function
+
+    def run(self, seat: Seat) -> None:
+        self._function(seat)
+
+
+class Scheduler:
+    def __init__(self, site: Site, slots: int, stop: Stop, note: Callable[[str], None]) -> None:
+        self.slots = slots
+        self._site = site
+        self._stop = stop
+        self._note = note
+        self._cards = list(site.cards)
+        self._slots_per_card = math.ceil(slots / len(self._cards))
+        self._changed = threading.Condition()
+        self._waiting: list[Job] = []
+        self._running: dict[Job, Seat] = {}
+        self._card_faults: Counter[Job] = Counter()
+
+    def run(self, jobs: Iterable[Job], while_waiting: Callable[[], None] = lambda: None) -> None:
+        """Starts the jobs in their order. Returns when all are done, or raises why they stopped."""
+        self._waiting = list(jobs)
+        threads = [threading.Thread(target=self._fill_slot) for _ in range(self.slots)]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            while thread.is_alive():
+                thread.join(POLL_SECONDS)
+                try:
+                    while_waiting()
+                except BaseException as error:
+                    self._stop.because(error)
+        self._stop.check()
+
+    def _fill_slot(self) -> None:
+        try:
+            while job := self._next_job():
+                again = self._attempt(job, self._running[job])
+                with self._changed:
+                    del self._running[job]
+                    if again:
+                        self._waiting.insert(0, job)
+                    self._changed.notify_all()
+        except BaseException as error:
+            self._stop.because(error)
+
+    def _attempt(self, job: Job, seat: Seat) -> bool:
+        """Returns whether the job must run again."""
+        try:
+            job.run(seat)
+        except CardFault as fault:
+            if not sum(self._retire_if_bad(card) for card in seat.cards):
+                self._card_faults[job] += 1
+            if self._card_faults[job] >= _MOST_CARD_FAULTS_FOR_A_JOB:
+                raise InconclusiveError(f"workers keep failing to start: {fault}") from None
+            return True
+        return job.is_unfinished()
+
+    def _retire_if_bad(self, card: int) -> bool:
+        try:
+            list(self._site.stream(supervise.probe, Seat((card,)), []))
+        except CardFault as fault:
+            with self._changed:
+                if card in self._cards:
+                    self._cards.remove(card)
+                    name = self._site.card_name(card)
+                    self._note(f"{name} left the rotation: {first_line(str(fault))}")
+                if not self._cards:
+                    raise InconclusiveError("no working card is left") from None
+            return True
+        return False
+
+    def _next_job(self) -> Job | None:
+        with self._changed:
+            while not self._stop.reason:
+                # What needs more cards than are left gets no result, and so is reported as not run.
+                self._waiting = [
+                    j for j in self._waiting if j.placement.fewest_cards <= len(self._cards)
+                ]
+                if not self._waiting and not self._running:
+                    break
+                if job := self._first_that_fits() or self._take_from_a_busy_worker():
+                    return job
+                self._changed.wait(POLL_SECONDS)
+        return None
+
+    def _first_that_fits(self) -> Job | None:
+        for job in self._waiting:
+            if seat := self._seat_for(job):
+                self._waiting.remove(job)
+                self._running[job] = seat
+                return job
+        return None
+
+    def _take_from_a_busy_worker(self) -> Job | None:
+        for job in self._running if self._site.is_local else ():
+            if (seat := self._seat_for(job)) and (part := job.split_off()):
+                self._running[part] = seat
+                return part
+        return None
+
+    def _seat_for(self, job: Job) -> Seat | None:
+        load = Counter(card for seat in self._running.values() for card in seat.cards)
+        if job.placement.alone:
+            wanted = min(job.placement.most_cards, len(self._cards))
+            free = [card for card in self._cards if not load[card]]
+            share = wanted / min(len(self._cards), max(self.slots, wanted))
+            return Seat(tuple(free[:wanted]), share) if len(free) >= wanted else None
+        taken = {
+            card
+            for other, seat in self._running.items()
+            if other.placement.alone
+            for card in seat.cards
+        }
+        shared = [c for c in self._cards if c not in taken and load[c] < self._slots_per_card]
+        return Seat((min(shared, key=load.__getitem__),), 1 / self.slots) if shared else None

@@ -1,0 +1,150 @@
+"""The work that a machine does. Each function watches one worker, and yields what it learns.
+
+Whatever happens to the worker becomes a result here, for the test or the file that caused it.
+"""
+
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+
+from torch_conform.results.records import Result, Status
+from torch_conform.results.text import first_line
+from torch_conform.runner.capture import last_place_in
+from torch_conform.runner.launch import Worker, WorkerLost
+from torch_conform.runner.machine import Machine, Seat
+from torch_conform.worker import protocol
+
+
+def probe(
+    machine: Machine, seat: Seat, capabilities: list[str]
+) -> Iterator[tuple[str, str | None]]:
+    """Each capability with why it is missing, or None. With none, this checks the card."""
+    left, limit = deque(capabilities), machine.limits.starting
+    while True:
+        with machine.start_worker(protocol.Probe(tuple(left)), seat) as worker:
+            answers = 0
+            try:
+                while left:
+                    why_not = worker.receive(limit, f"it did not finish within {limit:g} s")
+                    answers += 1
+                    yield left.popleft(), why_not
+            except WorkerLost as lost:
+                # A worker leaves by itself once a failed probe has spoilt the device.
+                if lost.exit_code != 0 or not answers:
+                    yield left.popleft(), f"its probe failed: {lost.cause}"
+        if not left:
+            return
+
+
+def list_tests(
+    machine: Machine, seat: Seat, task: protocol.ListTests
+) -> Iterator[protocol.Listing]:
+    with machine.start_worker(task, seat) as worker:
+        yield _await_listing(machine, worker, task.file)
+
+
+def run_tests(
+    machine: Machine,
+    seat: Seat,
+    task: protocol.RunTests,
+    digest: str,
+    queue: deque[protocol.PlannedTest],
+) -> Iterator[Result]:
+    """Runs tests from the left of `queue` for as long as one process lasts.
+
+    Others may take tests from its right meanwhile. One that is taken here but never finished gets
+    no result, and is for the caller to run again.
+    """
+    file = task.file
+    with machine.start_worker(task, seat) as worker:
+        listing = _await_listing(machine, worker, file)
+        if listing.fault and listing.digest != digest:
+            yield listing.fault
+            return
+        if listing.digest != digest:
+            yield Result(file.id, Status.FAIL, "it has other tests each time that it is imported")
+        worker.take_output()
+        test = _take(queue)
+        while test:
+            following = _take(queue)
+            step = protocol.Step(
+                test.name,
+                following.name if following else None,
+                test.timeout or machine.limits.test,
+            )
+            finished = _run_one(machine, worker, file, step)
+            if not following and not finished.spent:
+                # Before the last result, so that a run killed now cannot forget a fault at exit.
+                yield from _await_exit(machine, worker, file)
+            yield finished.result
+            test = None if finished.spent else following
+
+
+def _take(queue: deque[protocol.PlannedTest]) -> protocol.PlannedTest | None:
+    try:
+        return queue.popleft()
+    except IndexError:
+        return None
+
+
+def _await_listing(machine: Machine, worker: Worker, file: protocol.SourceFile) -> protocol.Listing:
+    limit = machine.limits.importing
+    try:
+        listing: protocol.Listing = worker.receive(limit, f"no end after {limit:g} s")
+    except WorkerLost as lost:
+        fault = _result_of(lost, file.id, file, worker, "while the file was imported, ")
+        return protocol.Listing([], protocol.digest_of([]), fault)
+    if listing.fault:
+        return replace(listing, fault=replace(listing.fault, output=worker.take_output()))
+    return listing
+
+
+def _run_one(
+    machine: Machine, worker: Worker, file: protocol.SourceFile, step: protocol.Step
+) -> protocol.Finished:
+    worker.send(step)
+    started = time.monotonic()
+    remaining, on_the_clock, first_failure = step.timeout, True, ""
+    while True:
+        limit = step.timeout if on_the_clock else machine.limits.starting
+        waited_from = time.monotonic()
+        try:
+            message = worker.receive(
+                remaining if on_the_clock else limit, f"no end after {limit:g} s"
+            )
+        except WorkerLost as lost:
+            result = _result_of(lost, f"{file.id}::{step.name}", file, worker)
+            if first_failure:
+                result.reason = first_line(f"{result.reason}, after failing with: {first_failure}")
+            result.seconds = round(time.monotonic() - started, 4)
+            return protocol.Finished(result, spent=True)
+        remaining -= (time.monotonic() - waited_from) * on_the_clock
+        match message:
+            case protocol.Clock(running):
+                on_the_clock = running
+            case protocol.Failing(reason):
+                first_failure = first_failure or reason
+            case protocol.Finished(result):
+                result.output = worker.take_output()
+                return message
+
+
+def _await_exit(machine: Machine, worker: Worker, file: protocol.SourceFile) -> Iterator[Result]:
+    worker.send(None)
+    limit = machine.limits.exiting
+    try:
+        while True:
+            worker.receive(limit, f"no end after {limit:g} s")
+    except WorkerLost as lost:
+        if lost.exit_code != 0:
+            yield _result_of(lost, file.id, file, worker, "at exit, after its tests had ended, ")
+        elif output := worker.take_output():
+            yield Result(file.id, Status.PASS, output=output)  # for the log alone
+
+
+def _result_of(
+    lost: WorkerLost, id: str, file: protocol.SourceFile, worker: Worker, when: str = ""
+) -> Result:
+    reason = first_line(when + lost.cause + last_place_in(lost.stacks, file.path.name))
+    return Result(id, lost.status, reason, detail=lost.stacks, output=worker.take_output())

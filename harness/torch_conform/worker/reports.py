@@ -1,0 +1,45 @@
+"""Folds pytest's reports on a test's set-up, call and tear-down into one result."""
+
+import pytest
+
+from torch_conform.results.records import Result, Status
+from torch_conform.results.text import first_line, head_and_tail
+from torch_conform.testing.marks import xfail_reason
+
+
+def result_from(test_id: str, item: pytest.Item, reports: list[pytest.TestReport]) -> Result:
+    if failed := [report for report in reports if report.failed]:
+        return _failure(test_id, failed)
+    # A subtest has a context. One that is skipped does not speak for the whole test.
+    whole = [report for report in reports if not hasattr(report, "context")]
+    for report in whole:
+        if report.skipped and hasattr(report, "wasxfail"):
+            if report.wasxfail.startswith("[NOTRUN]"):
+                return Result(test_id, Status.SKIP, first_line(report.wasxfail))
+            result = _failure(test_id, [report])
+            result.xfail = first_line(xfail_reason(item, report))
+            return result
+        if report.skipped:
+            return Result(test_id, Status.SKIP, first_line(skip_reason(report)))
+    for report in whole:
+        if report.when == "call":
+            return Result(test_id, Status.PASS, xfail=first_line(xfail_reason(item, report)))
+    return Result(test_id, Status.SKIP, "pytest was told not to call it")
+
+
+def skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
+    text = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+    return text.removeprefix("Skipped").removeprefix(":").strip() or "no reason given"
+
+
+def _failure(test_id: str, reports: list[pytest.TestReport]) -> Result:
+    statuses = [Status(getattr(report, "conform_status", Status.FAIL)) for report in reports]
+    reasons = [getattr(report, "conform_reason", report.longreprtext) for report in reports]
+    # The first failure is the cause, but 'unsupported' must not hide a worse one.
+    status = next((s for s in (Status.CRASH, Status.FAIL) if s in statuses), statuses[0])
+    reason = (
+        reasons[0] if status is statuses[0] else f"{reasons[0]}; {reasons[statuses.index(status)]}"
+    )
+    sections = [report.longreprtext for report in reports]
+    sections += filter(None, [reports[-1].caplog])
+    return Result(test_id, status, first_line(reason), detail=head_and_tail("\n\n".join(sections)))

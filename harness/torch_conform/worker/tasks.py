@@ -1,0 +1,72 @@
+"""Does a worker's one task. Importing this module does not import torch, which may raise."""
+
+import os
+from multiprocessing.connection import Connection
+from typing import TYPE_CHECKING
+
+from torch_conform.device import registry
+from torch_conform.device.detect import detect
+from torch_conform.errors import InconclusiveError
+from torch_conform.results import expectations
+from torch_conform.worker import protocol
+
+if TYPE_CHECKING:
+    from torch_conform.device.target import Target
+
+
+def perform(assignment: protocol.Assignment, channel: Connection) -> None:
+    task = assignment.task
+    if isinstance(task, protocol.Detect):
+        return channel.send(detect(assignment.choice))
+    registry.load(assignment.choice)
+    import torch
+
+    from torch_conform.device.target import Target
+
+    torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"].partition(",")[0] or 1))
+    target = Target(assignment.choice)
+    if isinstance(task, protocol.Survey):
+        return _survey(target, task, channel)
+    _start(target, assignment, touch=not isinstance(task, protocol.ListTests))
+    channel.send(protocol.Started())
+    if isinstance(task, protocol.Probe):
+        return _probe(target, task, channel)
+    from torch_conform.worker import session
+
+    return session.run(target, task, channel)
+
+
+def _start(target: "Target", assignment: protocol.Assignment, touch: bool) -> None:
+    cards = assignment.cards
+    target.start(range(len(cards)) if assignment.pin else cards, touch=touch)
+    if touch and assignment.pin and (visible := target.adapter.count()) != len(cards):
+        raise InconclusiveError(f"{dict(assignment.pin)} leaves {visible} cards visible")
+
+
+def _survey(target: "Target", task: protocol.Survey, channel: Connection) -> None:
+    cards = target.available_cards()
+    channel.send(protocol.Cards({card: target.adapter.pin(card) for card in cards}))
+    target.start([cards[task.position]])
+    if task.after_fork:
+        import torch
+
+        # This raises if the parent has ever run a backward pass.
+        torch.ones(1, requires_grad=True).sum().backward()
+    known = target.source.known_failures
+    channel.send(
+        protocol.DeviceReport(
+            identity=target.identity(),
+            memory=target.adapter.memory(target.device),
+            capabilities=target.capabilities,
+            declared=target.declared,
+            known_failures=(str(known), expectations.read(known)) if known.exists() else None,
+        )
+    )
+
+
+def _probe(target: "Target", task: protocol.Probe, channel: Connection) -> None:
+    for capability in task.capabilities:
+        why_not = target.why_not(capability)
+        channel.send(why_not)
+        if why_not and target.health_problem():
+            return  # the next ones get a fresh process

@@ -1,0 +1,51 @@
+"""Imports what workers need into the fork server, and checks that it can then be forked."""
+
+import importlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from torch_conform.device import registry
+from torch_conform.worker.protocol import WarmUp
+
+_HARMLESS_FILES = ("/dev/null", "/dev/urandom", "/dev/random", "/dev/shm/", "/dev/tty", "/dev/pts")
+
+
+def warm(request: WarmUp) -> str | None:
+    """Returns why forking is not safe, or None if nothing speaks against it."""
+    # First, because its BLAS starts threads, and knows how to survive a fork.
+    import numpy  # noqa: F401
+
+    threads, handles = psutil.Process().num_threads(), _handles()
+    adapter, _ = registry.load(request.choice)
+    if not adapter.fork_safe:
+        return f"the {adapter.name} adapter says that its back end cannot be forked"
+    from torch_conform.worker import session, tasks  # noqa: F401
+
+    for module in request.modules:
+        with suppress(Exception):  # the test that needs it will say what is wrong
+            importlib.import_module(module)
+    session.warm_up()
+
+    if adapter.is_started():
+        return "importing the back end initialises the device"
+    if opened := _handles() - handles:
+        return f"importing the back end opens {min(opened)}"
+    if psutil.Process().num_threads() > threads or psutil.Process().children():
+        return "importing the back end starts threads or processes"
+    return None
+
+
+def _handles() -> set[str]:
+    """Open device files and sockets: what a driver or a simulator holds once it has started."""
+    names = set()
+    for descriptor in Path("/proc/self/fd").glob("*"):
+        with suppress(OSError):
+            names.add(os.fspath(descriptor.readlink()))
+    return {
+        name
+        for name in names
+        if name.startswith(("/dev/", "socket:")) and not name.startswith(_HARMLESS_FILES)
+    }
