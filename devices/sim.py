@@ -11,14 +11,17 @@ from torch_conform.sim.catalogue import FAULTS_VARIABLE, chosen_faults
 class Sim(Adapter):
     device_type = "sim"
     imports = ("torch_conform.sim.install",)
-    environment = {"TRITON_INTERPRET": "1"}
     recorded_variables = (FAULTS_VARIABLE,)
     visibility_variables = ("SIM_VISIBLE_DEVICES",)
     declares = ("float16", "bfloat16", "float64", "int64", "complex64", "complex128", "inf_nan")
-    lacks = dict.fromkeys(
-        ("streams", "events", "memory_stats", "generator"),
-        "a back end written in Python cannot have them",
-    )
+    lacks = {
+        **dict.fromkeys(
+            ("streams", "events", "memory_stats", "generator"),
+            "a back end written in Python cannot have this",
+        ),
+        # The interpreter would run kernels on host copies, which --device cpu covers.
+        **dict.fromkeys(("triton", "triton_compiler"), "Triton has no back end for this device"),
+    }
     collective_backend = "gloo"
     fallback_warning = r"will fall back to run on the CPU"
 
