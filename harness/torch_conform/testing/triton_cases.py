@@ -1,0 +1,40 @@
+"""Cases and inputs that the tests of Triton kernels share. Nothing here imports Triton."""
+
+import math
+from typing import Any
+
+import torch
+
+from torch_conform.device.target import current_target
+from torch_conform.testing.marks import level, requires
+from torch_conform.testing.parameters import case
+
+#: For what the interpreter cannot do, ignores (warps and stages), or would take too long over.
+COMPILED = requires("triton_compiler")
+STANDARD, FULL = level("standard"), level("full")
+
+#: The interpreter does bfloat16 arithmetic on the raw bits, and rounds to bfloat16 wrongly.
+BFLOAT16 = case(torch.bfloat16, COMPILED, STANDARD)
+TRITON_FLOATS = (torch.float32, case(torch.float16, STANDARD), BFLOAT16)
+WARPS = (4, case(1, COMPILED, FULL), case(8, COMPILED, FULL))
+STAGES = (3, case(1, COMPILED, STANDARD), case(2, COMPILED, FULL), case(5, COMPILED, FULL))
+
+
+def standard(*values: Any) -> list[Any]:
+    """Cases that run from the standard level up."""
+    return [case(value, STANDARD) for value in values]
+
+
+def whole_numbers(*shape: int, dtype: torch.dtype = torch.float32, limit: int = 9) -> torch.Tensor:
+    """From -limit to limit, on the CPU. Their sums are exact in any order, so need no bound."""
+    return torch.randint(-limit, limit + 1, shape, device="cpu").to(dtype)
+
+
+def unwritten_value(dtype: torch.dtype) -> float:
+    return math.nan if dtype.is_floating_point else torch.iinfo(dtype).max - 6
+
+
+def unwritten(*shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+    """An output on the device, in which an element that the kernel leaves out will show."""
+    filled = torch.full(shape, unwritten_value(dtype), dtype=dtype, device="cpu")
+    return filled.to(current_target().device)
