@@ -10,7 +10,7 @@ from torch_conform.sim import memory
 from torch_conform.sim.kernel import find_operator
 
 KEY = "AutocastPrivateUse1"
-_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.AutocastPrivateUse1)
+_KEYS = torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, KEY))
 
 _LOWER_PRECISION = """
     mm bmm mv addmm addmv addr addbmm baddbmm matmul linear einsum prelu convolution

@@ -16,7 +16,7 @@ CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 JUNK = 0x7F
 
 _set_storage = torch.ops.aten.set_.source_Storage_storage_offset
-_storage_at = torch._C._construct_storage_from_data_pointer
+_storage_at: Any = torch._C._construct_storage_from_data_pointer
 
 
 @cache
@@ -25,10 +25,10 @@ def device() -> torch.device:
 
 
 def _device_storage(host: UntypedStorage) -> UntypedStorage:
-    storage: Any = _storage_at(host.data_ptr(), device(), host.nbytes())
+    storage: UntypedStorage = _storage_at(host.data_ptr(), device(), host.nbytes())
     # torch keeps a storage's Python object, and so this attribute, for as long as the storage.
-    storage.host = host
-    return storage  # type: ignore[no-any-return]
+    vars(storage)["host"] = host
+    return storage
 
 
 def _host_storage(storage: UntypedStorage) -> UntypedStorage:
@@ -103,7 +103,8 @@ def set_storage(
 def spoil(host: Tensor) -> Tensor:
     """Fills new memory with junk: zeros would hide an output that is never written."""
     if host.numel():
-        host.untyped_storage().fill_(1 if host.dtype is torch.bool else JUNK)
+        storage: Any = host.untyped_storage()
+        storage.fill_(1 if host.dtype is torch.bool else JUNK)
     return host
 
 
@@ -121,4 +122,4 @@ def stand_in_for_the_allocator() -> None:
         return UntypedStorage(device=self.device) if self.device == device() else new(self)
 
     UntypedStorage.__new__ = staticmethod(construct_anywhere)  # type: ignore[assignment]
-    UntypedStorage.new = new_anywhere  # type: ignore[method-assign]
+    UntypedStorage.new = new_anywhere  # type: ignore[assignment]

@@ -99,8 +99,8 @@ def shortened(tensor: Tensor, bits: int, *, truncate: bool = False) -> Tensor:
 
 def one_pass_variance(tensor: Tensor, dims: Sequence[int] | None) -> Tensor:
     wide = tensor.to(torch.promote_types(tensor.dtype, torch.float32))
-    mean = wide.mean(dims and tuple(dims), keepdim=True)
-    return (wide.square().mean(dims and tuple(dims), keepdim=True) - mean.square()).clamp(min=0)
+    mean, mean_square = (t.mean([*(dims or ())], keepdim=True) for t in (wide, wide.square()))
+    return (mean_square - mean.square()).clamp(min=0)
 
 
 def narrow_cumsum(tensor: Tensor, dim: int, block: int = 1) -> Tensor:
