@@ -46,6 +46,8 @@ class Adapter:
     fallback_warning: str | None = None
     #: Matches an error that means "no such operator or dtype", beside torch's own wordings.
     unsupported_error: str | None = None
+    #: Wider bounds for the operator suite, as {"erf": (4, "why")} or {"erf:float32": ...}.
+    looser_bounds: Mapping[str, tuple[float, str]] = {}
 
     def __init__(self, name: str) -> None:
         self.name = name

@@ -7,7 +7,8 @@ import inspect
 import os
 import sys
 from dataclasses import dataclass
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -44,16 +45,21 @@ class AdapterSource:
         return InconclusiveError(f"{message}\n\n{advice}".rstrip())
 
 
+@cache
+def _registered() -> EntryPoints:
+    return entry_points(group=ENTRY_POINTS)
+
+
 def adapter_names() -> list[str]:
     shipped = {path.stem for path in DEVICES.glob("*.py")} - {GENERIC.stem}
-    return sorted(shipped | entry_points(group=ENTRY_POINTS).names)
+    return sorted(shipped | _registered().names)
 
 
 def locate(name: str) -> AdapterSource:
     if is_file_name(name):
         return AdapterSource(Path(name).stem, Path(name))
     # Before ours, so that a vendor can replace the adapter that we ship for their device.
-    for entry_point in entry_points(group=ENTRY_POINTS, name=name):
+    for entry_point in _registered().select(name=name):
         try:
             spec = importlib.util.find_spec(entry_point.module)
         except Exception as error:

@@ -63,26 +63,29 @@ class Target:
             )
         return list(self.choice.cards or range(count))
 
-    def start(self, cards: Sequence[int], *, touch: bool = True) -> None:
-        """Makes these cards the ones that tests use. Raises if one of them does not work.
-
-        Listing tests passes `touch=False`, which spares it the driver's start-up.
-        """
+    def assign(self, cards: Sequence[int]) -> None:
+        """Makes these cards the ones that tests use, which is enough for listing tests."""
         global _current
-        problem = None
         try:
             self.adapter.start()
             self.devices = [self.adapter.device(card) for card in cards]
-            if touch:
-                self.adapter.select(self.device)
-                for flag in (*settings.REDUCED_PRECISION, *self.adapter.precision_flags()):
-                    flag.write(False)
-                problem = self.health_problem()
+            for flag in (*settings.REDUCED_PRECISION, *self.adapter.precision_flags()):
+                flag.write(False)
+        except Exception as error:
+            raise self.source.unusable(describe(error)) from None
+        _current = self
+
+    def start(self, cards: Sequence[int] = ()) -> None:
+        """Starts these cards, or the assigned ones. Raises if one of them does not work."""
+        if cards:
+            self.assign(cards)
+        try:
+            self.adapter.select(self.device)
+            problem = self.health_problem()
         except Exception as error:
             problem = describe(error)
         if problem:
             raise self.source.unusable(problem)
-        _current = self
 
     def health_problem(self) -> str | None:
         return next(filter(None, map(health_problem, self.devices)), None)

@@ -30,8 +30,9 @@ class FileRunner:
     placement: Placement
 
     def results(self, seat: Seat, queue: deque[PlannedTest]) -> Iterator[Result]:
-        task = protocol.RunTests(self.file.source, self.filter, self.probed)
-        return self.site.stream(supervise.run_tests, seat, task, self.file.digest, queue)
+        task = protocol.OpenFile(self.file.source, self.filter, planning=False)
+        proceed = protocol.Proceed(self.probed)
+        return self.site.stream(supervise.run_tests, seat, task, self.file.digest, proceed, queue)
 
 
 @dataclass(frozen=True)

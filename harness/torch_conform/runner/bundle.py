@@ -9,7 +9,7 @@ from torch_conform.errors import UsageError
 from torch_conform.locations import ROOT
 from torch_conform.options import is_file_name
 from torch_conform.runner.machine import Setup
-from torch_conform.worker.protocol import ListTests, RunTests, SourceFile
+from torch_conform.worker.protocol import OpenFile, SourceFile
 
 SIZE_LIMIT = 64 * 2**20
 _SUFFIXES = (".py", ".toml", ".ini", ".cfg", ".json", ".txt", ".csv", ".yaml", ".yml", ".expect")
@@ -62,7 +62,7 @@ class Unpacked:
         return replace(original, choice=choice, directory=directory)
 
     def argument(self, original: Any) -> Any:
-        if not isinstance(original, ListTests | RunTests):
+        if not isinstance(original, OpenFile):
             return original
         file = original.file
         if file.shipped:

@@ -97,7 +97,7 @@ class _Controller:
 
         def list_one(file: protocol.SourceFile, seat: Seat) -> None:
             started = time.monotonic()
-            task = protocol.ListTests(file, self._request.filter)
+            task = protocol.OpenFile(file, self._request.filter, planning=True)
             (listing,) = self._site.stream(supervise.list_tests, seat, task)
             left = self._record_plan(file, listing)
             listed[file.id] = plan.ListedFile(

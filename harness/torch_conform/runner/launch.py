@@ -133,6 +133,9 @@ class Worker:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         with suppress(OSError):
             self._lease.send(protocol.KILL)
             self._lease.poll(_SECONDS_TO_DIE)  # so that the card is free for the next worker

@@ -11,6 +11,7 @@ from torch_conform.results.text import first_line
 from torch_conform.runner import resources
 from torch_conform.runner.launch import CannotForkError, Launcher, Worker, WorkerLost
 from torch_conform.runner.stop import Stop
+from torch_conform.runner.waiting_room import WaitingRoom
 from torch_conform.worker import protocol
 
 Arguments = ParamSpec("Arguments")
@@ -89,10 +90,11 @@ class Machine:
         self.limits = setup.limits
         self.notes: list[str] = []
         self._setup = setup
-        self._stop = stop
+        self.stop = stop
         self._choice = setup.choice
         self._pins: dict[int, dict[str, str]] = {}
         self._launcher: Launcher | None = None
+        self.waiting_room = WaitingRoom()
         self._cores = resources.cores()
         try:
             self._open()
@@ -122,7 +124,7 @@ class Machine:
                 self._launch(protocol.WarmUp(self._choice, modules))
                 self._survey_until_a_card_works()
                 if len(self._pins) > 1:  # the back end may have counted its cards on import
-                    self.start_worker(protocol.Probe(()), Seat((self.cards[0],))).__exit__()
+                    self.start_worker(protocol.Probe(()), Seat((self.cards[0],))).close()
             except CannotForkError as error:
                 obstacle = str(error)
             except CardFault as error:
@@ -133,7 +135,7 @@ class Machine:
 
     def _launch(self, warm_up: protocol.WarmUp | None) -> None:
         self.close()
-        self._launcher = Launcher(warm_up, self._setup.directory, self.limits.starting, self._stop)
+        self._launcher = Launcher(warm_up, self._setup.directory, self.limits.starting, self.stop)
         self.isolation = "fork" if warm_up else "exec"
 
     def _survey_until_a_card_works(self) -> None:
@@ -186,8 +188,8 @@ class Machine:
         try:
             self._answer(worker)
         except BaseException as error:
-            worker.__exit__()
-            if isinstance(error, InconclusiveError) and error is not self._stop.reason:
+            worker.close()
+            if isinstance(error, InconclusiveError) and error is not self.stop.reason:
                 raise CardFault(str(error)) from None
             raise
         return worker
@@ -209,6 +211,7 @@ class Machine:
         return work(self, seat, *args, **kwargs)
 
     def close(self) -> None:
+        self.waiting_room.close()
         if self._launcher:
             self._launcher.close()
             self._launcher = None

@@ -19,9 +19,17 @@ def cores() -> int:
     return allowed or 1
 
 
+def free_memory() -> int:
+    free: int = psutil.virtual_memory().available
+    match _cgroup_numbers("memory.max") + _cgroup_numbers("memory.current"):
+        case [limit, used]:
+            # What the group has used counts its file cache, which the kernel gives up on demand.
+            return min(free, max(limit - used, limit // 2))
+    return free
+
+
 def default_jobs(cards: int, card_memory: int | None) -> int:
-    memory = min([psutil.virtual_memory().available, *_cgroup_numbers("memory.max")])
-    limits = [max(cores(), cards), memory // HOST_MEMORY_PER_WORKER]
+    limits = [max(cores(), cards), free_memory() // HOST_MEMORY_PER_WORKER]
     if card_memory:
         limits.append(cards * max(1, card_memory // CARD_MEMORY_PER_WORKER))
     return max(1, min(limits))

@@ -6,8 +6,10 @@ Whatever happens to the worker becomes a result here, for the test or the file t
 import time
 from collections import deque
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import replace
 
+from torch_conform.errors import InconclusiveError
 from torch_conform.results.records import Result, Status
 from torch_conform.results.text import first_line
 from torch_conform.runner.capture import last_place_in
@@ -37,18 +39,22 @@ def probe(
             return
 
 
-def list_tests(
-    machine: Machine, seat: Seat, task: protocol.ListTests
-) -> Iterator[protocol.Listing]:
-    with machine.start_worker(task, seat) as worker:
-        yield _await_listing(machine, worker, task.file)
+def list_tests(machine: Machine, seat: Seat, task: protocol.OpenFile) -> Iterator[protocol.Listing]:
+    with ExitStack() as stack:
+        worker = stack.enter_context(machine.start_worker(task, seat))
+        listing = _await_listing(machine, worker, task.file)
+        can_wait = listing.tests and not listing.holds_the_device
+        if can_wait and machine.waiting_room.admit(task.file.id, seat, worker):
+            stack.pop_all()
+    yield listing
 
 
 def run_tests(
     machine: Machine,
     seat: Seat,
-    task: protocol.RunTests,
+    task: protocol.OpenFile,
     digest: str,
+    proceed: protocol.Proceed,
     queue: deque[protocol.PlannedTest],
 ) -> Iterator[Result]:
     """Runs tests from the left of `queue` for as long as one process lasts.
@@ -57,28 +63,57 @@ def run_tests(
     no result, and is for the caller to run again.
     """
     file = task.file
+    if worker := machine.waiting_room.claim(file.id, seat):
+        with worker:
+            # If this fails, the card or the file is at fault. A new worker will tell which.
+            if not _proceed(machine, worker, file, proceed):
+                yield from _run_queue(machine, worker, file, queue)
+                return
     with machine.start_worker(task, seat) as worker:
         listing = _await_listing(machine, worker, file)
         if listing.fault and listing.digest != digest:
             yield listing.fault
-            return
-        if listing.digest != digest:
-            yield Result(file.id, Status.FAIL, "it has other tests each time that it is imported")
-        worker.take_output()
-        test = _take(queue)
-        while test:
-            following = _take(queue)
-            step = protocol.Step(
-                test.name,
-                following.name if following else None,
-                test.timeout or machine.limits.test,
-            )
-            finished = _run_one(machine, worker, file, step)
-            if not following and not finished.spent:
-                # Before the last result, so that a run killed now cannot forget a fault at exit.
-                yield from _await_exit(machine, worker, file)
-            yield finished.result
-            test = None if finished.spent else following
+        elif fault := _proceed(machine, worker, file, proceed):
+            yield fault
+        else:
+            if listing.digest != digest:
+                yield Result(file.id, Status.FAIL, "it has other tests each time it is imported")
+            yield from _run_queue(machine, worker, file, queue)
+
+
+def _proceed(
+    machine: Machine, worker: Worker, file: protocol.SourceFile, proceed: protocol.Proceed
+) -> Result | None:
+    """Returns the fault, if the worker cannot go on to its tests."""
+    worker.send(proceed)
+    try:
+        worker.receive(machine.limits.starting, "the device did not answer")
+    except WorkerLost as lost:
+        return _result_of(lost, file.id, file, worker, "after the file was imported, ")
+    except InconclusiveError as error:
+        machine.stop.check()
+        return Result(file.id, Status.CRASH, first_line(f"after the file was imported, {error}"))
+    worker.take_output()
+    return None
+
+
+def _run_queue(
+    machine: Machine, worker: Worker, file: protocol.SourceFile, queue: deque[protocol.PlannedTest]
+) -> Iterator[Result]:
+    test = _take(queue)
+    while test:
+        following = _take(queue)
+        step = protocol.Step(
+            test.name,
+            following.name if following else None,
+            test.timeout or machine.limits.test,
+        )
+        finished = _run_one(machine, worker, file, step)
+        if not following and not finished.spent:
+            # Before the last result, so that a run killed now cannot forget a fault at exit.
+            yield from _await_exit(machine, worker, file)
+        yield finished.result
+        test = None if finished.spent else following
 
 
 def _take(queue: deque[protocol.PlannedTest]) -> protocol.PlannedTest | None:

@@ -1,7 +1,7 @@
 """The fixtures that give plain pytest functions what `TestCase` and the flags give."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import pytest
@@ -9,7 +9,6 @@ import torch
 
 from torch_conform.device.target import current_target
 from torch_conform.testing import flags
-from torch_conform.testing.guard import GUARD
 
 
 @pytest.fixture(scope="session")
@@ -22,13 +21,6 @@ def device() -> torch.device:
 def devices() -> list[torch.device]:
     """Every card that the test may use; `requires(cards=2)` asks for more than one."""
     return list(current_target().devices)
-
-
-@pytest.fixture(scope="class", autouse=True)
-def _conform_class_state(request: pytest.FixtureRequest) -> Iterator[None]:
-    guard = request.config.stash[GUARD]
-    with guard.watching("the class's set-up or tear-down") if request.cls else nullcontext():
-        yield
 
 
 def _fixture_for(flag: Callable[..., flags.Flag], on_by_request: bool) -> Any:

@@ -51,9 +51,6 @@ class StateGuard:
         return [(variable_setting(name), old.get(name)) for name in blamed]
 
 
-GUARD = pytest.StashKey[StateGuard]()
-
-
 def _is_inductors_own(variable: str) -> bool:
     """Inductor points Triton's cache into its own folder when it first compiles for a GPU."""
     own_folder = os.environ.get("TORCHINDUCTOR_CACHE_DIR")

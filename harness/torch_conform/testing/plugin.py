@@ -10,7 +10,7 @@ import re
 import unittest
 import warnings
 import zlib
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from contextlib import ExitStack
 from typing import Any
 
@@ -24,7 +24,7 @@ from torch_conform.results import facts
 from torch_conform.results.text import describe, first_line
 from torch_conform.testing import fixtures, upstream
 from torch_conform.testing.collection import Collection
-from torch_conform.testing.guard import GUARD, StateGuard
+from torch_conform.testing.guard import StateGuard
 from torch_conform.testing.marks import needs_of
 from torch_conform.testing.outcomes import DeviceFaultError, classify
 
@@ -37,12 +37,13 @@ class DevicePlugin:
         self._target = target
         self._selection = selection
         self._collection = Collection(selection)
+        self._guard = StateGuard(target.adapter)
+        self._watched: set[pytest.Item | pytest.Class] = set()
         #: Why no more tests can run in this process.
         self.device_fault: str | None = None
         upstream.restrict_to(target.adapter.device_type)
 
     def pytest_configure(self, config: pytest.Config) -> None:
-        config.stash[GUARD] = StateGuard(self._target.adapter)
         config.pluginmanager.register(self._collection, "torch-conform-collection")
         config.pluginmanager.register(fixtures, "torch-conform-fixtures")
         # An assertion that fails in a thread would otherwise be a warning beside a pass.
@@ -59,6 +60,7 @@ class DevicePlugin:
         self._check_needs(item)
         _refuse_bodies_that_never_run(item)
         yield
+        self._watch(item)
 
     def _check_needs(self, item: pytest.Item) -> None:
         target, needs = self._target, needs_of(item)
@@ -74,14 +76,28 @@ class DevicePlugin:
         if "triton" in needs.capabilities and target.interprets_triton:
             facts.label("ran under Triton's interpreter, which says nothing of a compiler")
 
-    @pytest.fixture(autouse=True)
-    def _conform_test_state(self, request: pytest.FixtureRequest) -> Iterator[None]:
-        # A plugin's autouse fixture is set up before the test's own, and torn down after them.
-        self._seed(request.node)
-        with request.config.stash[GUARD].watching("the test"), ExitStack() as stack:
-            for flag in reversed(list(request.node.iter_markers("conform_flag"))):
-                stack.enter_context(flag.args[0])
-            yield
+    @pytest.hookimpl(wrapper=True)
+    def pytest_fixture_setup(self, request: pytest.FixtureRequest) -> Generator[None, Any, Any]:
+        # After the wider fixtures, which may change state for as long as they last.
+        if request.scope in ("function", "class"):
+            self._watch(request.node)
+        return (yield)
+
+    def _watch(self, node: pytest.Item | pytest.Class) -> None:
+        """Guards the state from before the node's first fixture until after its last."""
+        if node in self._watched:
+            return
+        self._watched.add(node)
+        stack = ExitStack()
+        stack.callback(self._watched.remove, node)
+        node.addfinalizer(stack.close)
+        if isinstance(node, pytest.Class):
+            stack.enter_context(self._guard.watching("the class's set-up or tear-down"))
+            return
+        self._seed(node)
+        stack.enter_context(self._guard.watching("the test"))
+        for flag in reversed(list(node.iter_markers("conform_flag"))):
+            stack.enter_context(flag.args[0])
 
     def _seed(self, item: pytest.Item) -> None:
         seed = seed_for(item, self._selection.seed)

@@ -64,23 +64,18 @@ class Probe:
 
 
 @dataclass(frozen=True)
-class ListTests:
-    """Answered by a `Listing`."""
+class OpenFile:
+    """Answered by a `Listing`. Then `Proceed` is answered by `Started`, and each `Step` by
+    `Finished`, until None ends the worker.
+    """
 
     file: SourceFile
     filter: Filter
+    #: While planning, the device is left untouched and the listing has the tests in it.
+    planning: bool
 
 
-@dataclass(frozen=True)
-class RunTests:
-    """Answered by a `Listing`, and then each `Step` by a `Finished`. None ends the worker."""
-
-    file: SourceFile
-    filter: Filter
-    probed: Mapping[str, str | None]
-
-
-Task = Detect | Survey | Probe | ListTests | RunTests
+Task = Detect | Survey | Probe | OpenFile
 
 
 @dataclass(frozen=True)
@@ -120,10 +115,16 @@ class PlannedTest:
 
 @dataclass(frozen=True)
 class Listing:
-    tests: list[PlannedTest]  # left empty for `RunTests`, where the digest is enough
+    tests: list[PlannedTest]
     digest: str
     fault: Result | None = None  # such as an error on import
     max_failures: int = 0  # pytest's -x and --maxfail
+    holds_the_device: bool = True
+
+
+@dataclass(frozen=True)
+class Proceed:
+    probed: Mapping[str, str | None]
 
 
 @dataclass(frozen=True, slots=True)

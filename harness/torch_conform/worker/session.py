@@ -5,10 +5,11 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from importlib import import_module
 from importlib.metadata import entry_points
 from multiprocessing.connection import Connection
 from typing import Any
@@ -16,7 +17,7 @@ from typing import Any
 import pytest
 
 from torch_conform.device.target import Target
-from torch_conform.errors import UsageError, did_you_mean
+from torch_conform.errors import InconclusiveError, UsageError, did_you_mean
 from torch_conform.locations import SUITES
 from torch_conform.options import LEVELS
 from torch_conform.results import facts
@@ -28,8 +29,6 @@ from torch_conform.testing.plugin import DevicePlugin
 from torch_conform.worker import protocol
 from torch_conform.worker.reports import result_from, skip_reason
 
-FileTask = protocol.ListTests | protocol.RunTests
-
 # Ours would define options that a vendor's conftest.py may have too. The rest duplicate the runner.
 _BLOCKED_PLUGINS = (
     *("torch_conform.pytest_plugin", "torch_conform.testing.standalone"),
@@ -37,15 +36,15 @@ _BLOCKED_PLUGINS = (
 )
 
 
-def run(target: Target, task: FileTask, channel: Connection) -> None:
+def run(
+    target: Target, task: protocol.OpenFile, channel: Connection, start_device: Callable[[], None]
+) -> None:
     selection = task.filter.selection
-    if isinstance(task, protocol.RunTests):
-        target.probed.update(task.probed)
     # A test that is asked for by its whole id runs, whatever its level.
     plugin = DevicePlugin(
         target, replace(selection, level="full") if task.file.names else selection
     )
-    session = Session(target, task, plugin, channel)
+    session = Session(target, task, plugin, channel, start_device)
     sys.argv[:] = [str(task.file.path)]
     sys.stdout = terminal = io.StringIO()  # pytest's reporter keeps this; tests get the real one
     try:
@@ -58,7 +57,7 @@ def run(target: Target, task: FileTask, channel: Connection) -> None:
         session.send_listing([], "pytest stopped before it had listed the tests")
 
 
-def _arguments(task: FileTask) -> list[str]:
+def _arguments(task: protocol.OpenFile) -> list[str]:
     file = task.file
     arguments = [str(file.path), f"--rootdir={file.root}", "--tb=short", "--capture=no", "-q"]
     arguments += ["--disable-plugin-autoload", *(f"-pno:{name}" for name in _BLOCKED_PLUGINS)]
@@ -83,21 +82,25 @@ def warm_up() -> None:
     """Makes pytest import what it otherwise would in every worker."""
     from _pytest.config import default_plugins
 
-    for name in default_plugins:
-        __import__(f"_pytest.{name}")
-    import pdb  # noqa: F401
-
+    for name in (*(f"_pytest.{plugin}" for plugin in default_plugins), "pdb", "numpy.random"):
+        import_module(name)
     _installed_plugins()
 
 
 class Session:
     def __init__(
-        self, target: Target, task: FileTask, plugin: DevicePlugin, channel: Connection
+        self,
+        target: Target,
+        task: protocol.OpenFile,
+        plugin: DevicePlugin,
+        channel: Connection,
+        start_device: Callable[[], None],
     ) -> None:
         self._target = target
         self._task = task
         self._plugin = plugin
         self._channel = channel
+        self._start_device = start_device
         self._pid = os.getpid()
         self._found = 0
         self._fault: Result | None = None
@@ -175,8 +178,8 @@ class Session:
         if not self._found:
             self._blame_file(Status.FAIL, if_none)
         digest = protocol.digest_of(test.name for test in tests)
-        wanted = tests if isinstance(self._task, protocol.ListTests) else []
-        self._send(protocol.Listing(wanted, digest, self._fault, limit))
+        wanted, started = tests if self._task.planning else [], self._target.adapter.is_started()
+        self._send(protocol.Listing(wanted, digest, self._fault, limit, holds_the_device=started))
         self.listed = True
 
     @pytest.hookimpl(tryfirst=True)
@@ -189,11 +192,28 @@ class Session:
         ]
         self.send_listing(tests, self._why_empty(), session.config.option.maxfail or 0)
         session.config.option.maxfail = 0
-        if isinstance(self._task, protocol.RunTests):
-            facts.clock_listeners.append(lambda running: self._send(protocol.Clock(running)))
-            while step := self._channel.recv():
-                self._send(self._run(step, items))
+        self._target.probed.update(self._channel.recv().probed)
+        try:
+            self._start_device()
+        except InconclusiveError as error:
+            self._send(error)
+            return True
+        self._send(protocol.Started())
+        self._drop_log_capture_if_unused(session)
+        facts.clock_listeners.append(lambda running: self._send(protocol.Clock(running)))
+        while step := self._channel.recv():
+            self._send(self._run(step, items))
         return True
+
+    def _drop_log_capture_if_unused(self, session: pytest.Session) -> None:
+        """It visits each of torch's loggers twelve times a test, a third of a small test's time."""
+        plugins = session.config.pluginmanager
+        if plugins.has_plugin("logging-plugin") and not (
+            self._task.filter.pytest_arguments
+            or b"caplog" in self._task.file.path.read_bytes()
+            or any("caplog" in getattr(item, "fixturenames", ()) for item in session.items)
+        ):
+            plugins.unregister(name="logging-plugin")
 
     def _why_empty(self) -> str:
         if upstream.DEVICE_TEST_BASE in sys.modules:

@@ -27,20 +27,22 @@ def perform(assignment: protocol.Assignment, channel: Connection) -> None:
     target = Target(assignment.choice)
     if isinstance(task, protocol.Survey):
         return _survey(target, task, channel)
-    _start(target, assignment, touch=not isinstance(task, protocol.ListTests))
+    cards = assignment.cards
+    target.assign(range(len(cards)) if assignment.pin else cards)
+
+    def start() -> None:
+        target.start()
+        if assignment.pin and (visible := target.adapter.count()) != len(cards):
+            raise InconclusiveError(f"{dict(assignment.pin)} leaves {visible} cards visible")
+
+    if isinstance(task, protocol.Probe) or not task.planning:
+        start()
     channel.send(protocol.Started())
     if isinstance(task, protocol.Probe):
         return _probe(target, task, channel)
     from torch_conform.worker import session
 
-    return session.run(target, task, channel)
-
-
-def _start(target: "Target", assignment: protocol.Assignment, touch: bool) -> None:
-    cards = assignment.cards
-    target.start(range(len(cards)) if assignment.pin else cards, touch=touch)
-    if touch and assignment.pin and (visible := target.adapter.count()) != len(cards):
-        raise InconclusiveError(f"{dict(assignment.pin)} leaves {visible} cards visible")
+    return session.run(target, task, channel, start)
 
 
 def _survey(target: "Target", task: protocol.Survey, channel: Connection) -> None:
