@@ -42,6 +42,8 @@ def elementwise_error(
     error = arithmetic.rounding(magnitude)
     if ulps:
         error.add_(magnitude, alpha=2 * ulps * arithmetic.accumulator_unit)
+    if name in rules.ABSOLUTE:
+        error += 2 * rules.ABSOLUTE[name] * arithmetic.accumulator_unit
     return error if inherited is None else error.add_(inherited)
 
 

@@ -64,6 +64,8 @@ APPROXIMATE = {
         4,
     ),
 }
+# More units, in the last place of 1. The usual vectorised erf is a polynomial taken from 1.
+ABSOLUTE = {"erf": 6}
 ELEMENTWISE = EXACT | CORRECTLY_ROUNDED | APPROXIMATE.keys()
 
 # Where the first operand must lie. An interval that reaches outside is cut off there.
