@@ -1,6 +1,6 @@
 """The records that travel from workers, through the journal, to the reports."""
 
-from dataclasses import MISSING, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 from typing import Any, Self
 
@@ -39,15 +39,14 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         """Leaves out what is empty: most results are a bare pass."""
-        return {
-            f.name: value
-            for f in fields(self)
-            if (value := getattr(self, f.name)) or f.default is f.default_factory is MISSING
-        }
+        return {name: value for name in _RESULT_FIELDS if (value := getattr(self, name))}
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
         return cls(**{**data, "status": Status(data["status"])})
+
+
+_RESULT_FIELDS = [each.name for each in fields(Result)]
 
 
 @dataclass(frozen=True, slots=True)

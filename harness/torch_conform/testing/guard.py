@@ -10,9 +10,9 @@ from torch_conform.device import settings
 from torch_conform.device.adapter import Adapter
 from torch_conform.testing.flags import variable_setting
 
-# pytest, torch and Triton set these for themselves on first use.
+# torch and Triton set these for themselves on first use.
 _VOLATILE_VARIABLES = (
-    *("PYTEST_CURRENT_TEST", "KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK", "CUDA_HOME"),
+    *("KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK", "CUDA_HOME"),
     *("TORCHINDUCTOR_CACHE_DIR", "_TORCHINDUCTOR_PYOBJECT_TENSOR_DATA_PTR", "TORCH_WARM_POOL"),
     *("TRITON_PTXAS_PATH", "TRITON_LIBDEVICE_PATH"),
     *("TEARDOWN_CUPTI", "DISABLE_CUPTI_LAZY_REINIT"),
@@ -45,7 +45,9 @@ class StateGuard:
             pytest.fail(f"{culprit} left state changed: {'; '.join(blamed)}", pytrace=False)
 
     def _changed_variables(self, before: dict[bytes, bytes]) -> settings.Snapshot:
-        changed = {os.fsdecode(name) for name, _ in before.items() ^ _raw_environment().items()}
+        if (now := _raw_environment()) == before:
+            return []
+        changed = {os.fsdecode(name) for name, _ in before.items() ^ now.items()}
         blamed = sorted(name for name in changed - self._volatile if not _is_inductors_own(name))
         old = {os.fsdecode(k): os.fsdecode(v) for k, v in before.items()} if blamed else {}
         return [(variable_setting(name), old.get(name)) for name in blamed]
@@ -62,4 +64,6 @@ def _is_inductors_own(variable: str) -> bool:
 
 def _raw_environment() -> dict[bytes, bytes]:
     # Decoding every variable twice a test would cost more than a trivial test does.
-    return dict(os.environ._data)  # type: ignore[attr-defined]
+    variables: dict[bytes, bytes] = os.environ._data.copy()  # type: ignore[attr-defined]
+    variables.pop(b"PYTEST_CURRENT_TEST", None)
+    return variables

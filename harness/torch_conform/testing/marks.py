@@ -1,5 +1,6 @@
 """What a test says about itself: its level, and what it needs of the device."""
 
+from functools import cache
 from typing import Any
 
 import pytest
@@ -10,6 +11,7 @@ from torch_conform.errors import unknown
 from torch_conform.options import LEVELS
 from torch_conform.results.records import Needs
 
+_NEEDS = pytest.StashKey[Needs]()
 MARKS = {
     "conform_level": "set by torch_conform.level",
     "conform_requires": "set by torch_conform.requires",
@@ -69,9 +71,16 @@ def dtypes_of(item: pytest.Item) -> list[torch.dtype]:
 
 def needs_of(item: pytest.Item) -> Needs:
     """All that the item requires. A dtype parameter requires that dtype."""
-    asked: list[Needs] = [m.args[0] for m in item.iter_markers("conform_requires")] or [Needs()]
+    if _NEEDS not in item.stash:
+        asked = tuple(m.args[0] for m in item.iter_markers("conform_requires"))
+        item.stash[_NEEDS] = _combined(asked or (Needs(),), tuple(dtypes_of(item)))
+    return item.stash[_NEEDS]
+
+
+@cache
+def _combined(asked: tuple[Needs, ...], dtypes: tuple[torch.dtype, ...]) -> Needs:
     capabilities = {name for needs in asked for name in needs.capabilities}
-    capabilities |= {dtype_name(dtype) for dtype in dtypes_of(item) if dtype in DTYPES}
+    capabilities |= {dtype_name(dtype) for dtype in dtypes if dtype in DTYPES}
     return Needs(
         capabilities=tuple(sorted(capabilities)),
         cards=max(needs.cards for needs in asked),

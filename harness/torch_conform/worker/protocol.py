@@ -8,7 +8,7 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch_conform.options import DeviceChoice, Selection
 from torch_conform.results.records import Needs, Result
@@ -106,8 +106,7 @@ class DeviceReport:
     known_failures: tuple[str, str] | None  # the path and the text of the adapter's own file
 
 
-@dataclass(frozen=True, slots=True)
-class PlannedTest:
+class PlannedTest(NamedTuple):
     name: str  # the id without its file
     needs: Needs
     timeout: float | None = None
@@ -127,8 +126,7 @@ class Proceed:
     probed: Mapping[str, str | None]
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(NamedTuple):
     name: str
     following: str | None  # tells pytest which fixtures to keep
     timeout: float
@@ -148,8 +146,7 @@ class Failing:
     reason: str
 
 
-@dataclass(frozen=True, slots=True)
-class Finished:
+class Finished(NamedTuple):
     result: Result
     spent: bool  # whether the process is unfit for more tests
 

@@ -6,11 +6,7 @@ import sys
 import time
 from collections import Counter
 from collections.abc import Callable, Generator
-from contextlib import suppress
 from dataclasses import replace
-from functools import cache
-from importlib import import_module
-from importlib.metadata import entry_points
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -18,22 +14,15 @@ import pytest
 
 from torch_conform.device.target import Target
 from torch_conform.errors import InconclusiveError, UsageError, did_you_mean
-from torch_conform.locations import SUITES
 from torch_conform.options import LEVELS
 from torch_conform.results import facts
-from torch_conform.results.records import Needs, Result, Status
+from torch_conform.results.records import Result, Status
 from torch_conform.results.text import describe, first_line, head_and_tail, printable_id
 from torch_conform.testing import upstream
 from torch_conform.testing.marks import level_of, needs_of
 from torch_conform.testing.plugin import DevicePlugin
-from torch_conform.worker import protocol
+from torch_conform.worker import invocation, protocol
 from torch_conform.worker.reports import result_from, skip_reason
-
-# Ours would define options that a vendor's conftest.py may have too. The rest duplicate the runner.
-_BLOCKED_PLUGINS = (
-    *("torch_conform.pytest_plugin", "torch_conform.testing.standalone"),
-    *("faulthandler", "cacheprovider"),
-)
 
 
 def run(
@@ -45,46 +34,17 @@ def run(
         target, replace(selection, level="full") if task.file.names else selection
     )
     session = Session(target, task, plugin, channel, start_device)
+    invocation.tolerate_any_name()
     sys.argv[:] = [str(task.file.path)]
     sys.stdout = terminal = io.StringIO()  # pytest's reporter keeps this; tests get the real one
     try:
-        pytest.main(_arguments(task), plugins=[session, plugin])
+        pytest.main(invocation.arguments_for(task), plugins=[session, plugin])
     finally:
         sys.stdout = sys.__stdout__
         if task.filter.pytest_arguments or not session.listed:
             os.write(1, head_and_tail(terminal.getvalue()).encode())
     if not session.listed:
         session.send_listing([], "pytest stopped before it had listed the tests")
-
-
-def _arguments(task: protocol.OpenFile) -> list[str]:
-    file = task.file
-    arguments = [str(file.path), f"--rootdir={file.root}", "--tb=short", "--capture=no", "-q"]
-    arguments += ["--disable-plugin-autoload", *(f"-pno:{name}" for name in _BLOCKED_PLUGINS)]
-    if file.shipped:
-        # No configuration of whatever project surrounds the installed package may apply.
-        arguments += ["-c", os.devnull, f"--confcutdir={SUITES}"]
-    return [*arguments, *(task.filter.pytest_arguments or ["--no-summary"])]
-
-
-@cache
-def _installed_plugins() -> dict[str, object]:
-    """Loaded once, in the fork server: pytest's own search takes longer than a small file."""
-    plugins = {}
-    if not os.environ.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD"):
-        for entry_point in entry_points(group="pytest11"):
-            with suppress(Exception):  # a test that needs a broken plugin fails for lack of it
-                plugins[entry_point.name] = entry_point.load()
-    return plugins
-
-
-def warm_up() -> None:
-    """Makes pytest import what it otherwise would in every worker."""
-    from _pytest.config import default_plugins
-
-    for name in (*(f"_pytest.{plugin}" for plugin in default_plugins), "pdb", "numpy.random"):
-        import_module(name)
-    _installed_plugins()
 
 
 class Session:
@@ -120,7 +80,7 @@ class Session:
     def pytest_addhooks(self, pluginmanager: pytest.PytestPluginManager) -> None:
         # Shipped suites get other people's plugins only for the sake of their options.
         if not self._task.file.shipped or self._task.filter.pytest_arguments:
-            for name, plugin in _installed_plugins().items():
+            for name, plugin in invocation.installed_plugins().items():
                 pluginmanager.register(plugin, name)
 
     @pytest.hookimpl(wrapper=True)
@@ -185,9 +145,8 @@ class Session:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         items = self._chosen(session.items)
-        shared: dict[Needs, Needs] = {}  # equal needs travel as one object
         tests = [
-            protocol.PlannedTest(name, shared.setdefault(n := needs_of(item), n), _timeout_of(item))
+            protocol.PlannedTest(name, needs_of(item), _timeout_of(item))
             for name, item in items.items()
         ]
         self.send_listing(tests, self._why_empty(), session.config.option.maxfail or 0)
@@ -199,21 +158,11 @@ class Session:
             self._send(error)
             return True
         self._send(protocol.Started())
-        self._drop_log_capture_if_unused(session)
+        invocation.drop_unused_work(session, self._task)
         facts.clock_listeners.append(lambda running: self._send(protocol.Clock(running)))
         while step := self._channel.recv():
             self._send(self._run(step, items))
         return True
-
-    def _drop_log_capture_if_unused(self, session: pytest.Session) -> None:
-        """It visits each of torch's loggers twelve times a test, a third of a small test's time."""
-        plugins = session.config.pluginmanager
-        if plugins.has_plugin("logging-plugin") and not (
-            self._task.filter.pytest_arguments
-            or b"caplog" in self._task.file.path.read_bytes()
-            or any("caplog" in getattr(item, "fixturenames", ()) for item in session.items)
-        ):
-            plugins.unregister(name="logging-plugin")
 
     def _why_empty(self) -> str:
         if upstream.DEVICE_TEST_BASE in sys.modules:
@@ -250,7 +199,9 @@ class Session:
             reason = "the test vanished: it was listed, but is gone when its file is imported again"
             return protocol.Finished(Result(test_id, Status.FAIL, reason), spent=False)
         item, self._reports = items[step.name], []
-        os.environ["TORCH_CONFORM_TIMEOUT"] = str(step.timeout)
+        os.environ["TORCH_CONFORM_TIMEOUT"] = str(
+            step.timeout
+        )  # for tests with limits of their own
         started = time.perf_counter()
         try:
             item.ihook.pytest_runtest_protocol(item=item, nextitem=items.get(step.following or ""))

@@ -22,12 +22,12 @@ def warm(request: WarmUp) -> str | None:
     adapter, _ = registry.load(request.choice)
     if not adapter.fork_safe:
         return f"the {adapter.name} adapter says that its back end cannot be forked"
-    from torch_conform.worker import session, tasks  # noqa: F401
+    from torch_conform.worker import invocation, session, tasks  # noqa: F401
 
     for module in request.modules:
         with suppress(Exception):  # the test that needs it will say what is wrong
             importlib.import_module(module)
-    session.warm_up()
+    invocation.warm_up()
 
     if adapter.is_started():
         return "importing the back end initialises the device"
