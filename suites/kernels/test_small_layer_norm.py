@@ -130,6 +130,7 @@ class TestLayerNorm(TestCase):
             "empty_row": (lambda x, w: (x[:, :0], w[:0], w[:0]), "1 to 4096 elements, not 0"),
             "wide_row": (lambda x, w: (x, w, w), "1 to 4096 elements, not 4097"),
             "too_many_rows": (lambda x, w: (w[:1].expand(2**31, 1), w[:1], w[:1]), "more than 2"),
+            "devices": (lambda x, w: (x, w.to("meta"), w), "weight is on meta"),
             "integers": (lambda x, w: (x.view(torch.int32), w, w), "x must be float"),
         }
     )

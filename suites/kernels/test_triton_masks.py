@@ -36,11 +36,16 @@ class TestMasks(TestCase):
         )
         self.assertEqual(target, expected, exact=True)
 
-    @parametrize(dtype=DTYPES, size=[17, *standard(0, 48)])
-    def test_masked_lanes_get_the_other_value(self, dtype, size):
+    @parametrize(
+        dtype=[*DTYPES, case(torch.int16, STANDARD)],
+        size=[17, *standard(0, 48)],
+        other=[77, case(-77, STANDARD)],
+    )
+    def test_masked_lanes_get_the_other_value(self, dtype, size, other):
+        """A vector load packs narrow values into one word, where a sign can spread over them."""
         source, target = whole_numbers(BLOCK, dtype=dtype), unwritten(BLOCK, dtype=dtype)
-        kernels.language_memory.pad[(1,)](source.to(self.device), target, size, -77, BLOCK)
-        self.assertEqual(target, source.masked_fill(torch.arange(BLOCK) >= size, -77), exact=True)
+        kernels.language_memory.pad[(1,)](source.to(self.device), target, size, other, BLOCK)
+        self.assertEqual(target, source.masked_fill(torch.arange(BLOCK) >= size, other), exact=True)
 
     @parametrize(
         layout=[Layout.TRANSPOSED, *standard(Layout.CONTIGUOUS, Layout.STEPPED, Layout.OFFSET)],

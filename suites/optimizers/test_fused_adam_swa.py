@@ -9,17 +9,16 @@ from torch import bfloat16, float16, float32, float64
 from torch_conform import (
     Layout,
     TestCase,
-    assert_equal,
     case,
     deterministic_cudnn,
     kernels,
     parametrize,
     randn,
-    reference,
     requires,
     run_tests,
     triton_globals,
 )
+from torch_conform.testing.adam_swa_training import Training
 from torch_conform.testing.checks import to_device
 from torch_conform.testing.triton_cases import COMPILED, FULL, STANDARD, standard
 
@@ -31,94 +30,8 @@ DTYPE_PAIRS = [
     for compute in (float16, bfloat16, float32, float64)
     for state in (float16, bfloat16, float32, float64)
 ]
-DEFAULTS = {
-    "lr": 1e-3,
-    "betas": (0.9, 0.999),
-    "eps": 1e-8,
-    "weight_decay": 0.0,
-    "bias_correction": True,
-    "mode": "pytorch_adam",
-    "swa_decay": 0.9,
-}
 # Each is large enough for a wrong use of it to show in one step.
 STRONG = {"lr": 0.1, "betas": (0.7, 0.8), "eps": 0.01, "weight_decay": 0.3}
-
-
-def formula(p, m, v, s, g, *, step, first, clip, dtypes, settings):
-    lr, (beta1, beta2), eps, decay, corrected, mode, swa_decay = map(settings.get, DEFAULTS)
-    c1, c2 = (1 - beta1**step, 1 - beta2**step) if corrected else (1, 1)
-    g = g * clip if mode == "apex_adamw" else g * clip + decay * p
-    m = beta1 * m + (1 - beta1) * g
-    v = beta2 * v + (1 - beta2) * (g * g)
-    if mode == "pytorch_adam":
-        p = p - (lr / c1) * (m / (v.sqrt() / c2**0.5 + eps))
-    else:
-        direction = (m / c1) / ((v / c2).sqrt() + eps)
-        p = p - lr * (direction + decay * p if mode == "apex_adamw" else direction)
-    compute, state = dtypes
-    p = p.to(state)
-    s = p if first else s + (1 - swa_decay) * (p - s)
-    cast = p.to(compute, copy=True)
-    return {"p": p, "m": m.to(state), "v": v.to(state), "s": s.to(state), "cast": cast}
-
-
-class Training:
-    """Three lists on the device, their optimizer, and a count of steps that it cannot touch."""
-
-    def __init__(
-        self, sizes=(1100, 7), dtypes=(float32, float32), layout=Layout.CONTIGUOUS, **settings
-    ):
-        pairs = dtypes if isinstance(dtypes, list) else [dtypes] * len(sizes)
-        values = [randn(size, dtype=state) for size, (_, state) in zip(sizes, pairs, strict=True)]
-        self.master = to_device(values, layout)
-        self.compute = to_device(
-            [p.to(pair[0]) for p, pair in zip(values, pairs, strict=True)], layout
-        )
-        self.averaged = to_device([torch.full_like(p, torch.nan) for p in values], layout)
-        self.settings, self.layout = DEFAULTS | settings, layout
-        self.steps, self.averaged_steps = [0] * len(sizes), [0] * len(sizes)
-        self.optimizer = kernels.adam_swa.FusedAdamSWA(*self.lists(), 0.9, **settings)
-
-    def lists(self):
-        return self.master, self.compute, self.averaged
-
-    def take_over(self, adam, steps):
-        fused = kernels.adam_swa.FusedAdamSWA
-        self.optimizer = fused.from_adam(adam, self.compute, self.averaged, 0.9)
-        self.steps = [steps] * len(self.master)
-
-    def snapshot(self, index):
-        p, cast, s = (weights[index] for weights in self.lists())
-        state, zeros = self.optimizer.state.get(p, {}), torch.zeros(p.shape, dtype=p.dtype)
-        m, v = state.get("exp_avg", zeros), state.get("exp_avg_sq", zeros)
-        return {
-            name: t.cpu().clone()
-            for name, t in {"p": p, "m": m, "v": v, "s": s, "cast": cast}.items()
-        }
-
-    def check_steps(self, count=1, missing=(), clip=1.0):
-        for _ in range(count):
-            before = [self.snapshot(index) for index in range(len(self.master))]
-            gradients = [randn(*weights.shape, dtype=weights.dtype) for weights in self.compute]
-            for index, weights in enumerate(self.compute):
-                weights.grad = (
-                    None if index in missing else to_device(gradients[index], self.layout)
-                )
-            self.optimizer.step(grad_clip_scale=to_device(clip))
-            for index, expected in enumerate(before):
-                if index not in missing:
-                    expected = self.stepped(index, expected, gradients[index], float(clip))
-                what = f"tensor {index} at step {self.steps[index]}"
-                assert_equal(self.snapshot(index), expected, what, exact=index in missing)
-
-    def stepped(self, index, before, gradient, clip):
-        self.steps[index] += 1
-        self.averaged_steps[index] += 1
-        known = {"step": self.steps[index], "first": self.averaged_steps[index] == 1, "clip": clip}
-        known |= {"dtypes": (gradient.dtype, before["p"].dtype), "settings": self.settings}
-        inputs = *(before[name] for name in "pmvs"), gradient
-        precision = torch.promote_types(before["p"].dtype, float32)
-        return reference(lambda *wide: formula(*wide, **known), *inputs, precision=precision)
 
 
 class TestFusedAdamSWA(TestCase):
@@ -206,6 +119,19 @@ class TestFusedAdamSWA(TestCase):
     def test_the_kernel_reads_no_python_global(self, mode):
         Training([130], mode=mode).check_steps()
 
+    @STANDARD
+    def test_a_closure_gives_the_gradients_and_the_loss(self):
+        training = Training([7], lr=0.5)
+        weights, before = training.compute[0].requires_grad_(), training.snapshot(0)["master"]
+
+        def closure():
+            weights.sum().backward()
+            return "loss"
+
+        with torch.no_grad():
+            self.assertEqual(training.optimizer.step(closure), "loss")
+        self.assertTrue((weights.cpu() < before - 0.25).all(), "each weight should fall by lr")
+
     @parametrize(set_to_none=[True, False])
     def test_zero_grad_clears_the_compute_weights(self, set_to_none):
         training = Training([7])
@@ -226,9 +152,9 @@ class TestHandOver(TestCase):
             master.grad = randn(130).to(self.device)
             adam.step()
         training.take_over(adam, steps)
-        for ours, theirs in {"m": "exp_avg", "v": "exp_avg_sq"}.items():
-            wanted = adam.state[master].get(theirs, torch.zeros(130))
-            self.assertEqual(training.snapshot(0)[ours], wanted, theirs, exact=True)
+        for moment in ("exp_avg", "exp_avg_sq"):
+            wanted = adam.state[master].get(moment, torch.zeros(130))
+            self.assertEqual(training.snapshot(0)[moment], wanted, moment, exact=True)
         training.check_steps(2)
 
     @parametrize(stepped={"into_a_new_optimizer": False, "into_one_that_has_stepped": True})
@@ -289,6 +215,25 @@ class TestRefusals(TestCase):
         with self.assertRaisesRegex(ValueError, message):
             training.optimizer.step()
         training.check_steps()  # the refused step was not counted
+
+    @requires("float16")
+    def test_a_gradient_of_another_dtype(self):
+        training = Training([7])
+        training.compute[0].grad_dtype = None
+        training.compute[0].grad = randn(7, dtype=float16).to(self.device)
+        with self.assertRaisesRegex(TypeError, "gradient 0 is torch.float16, not torch.float32"):
+            training.optimizer.step()
+
+    def test_several_clip_scales(self):
+        with self.assertRaisesRegex(ValueError, "grad_clip_scale has 2 elements"):
+            Training([7]).check_steps(clip=torch.ones(2))
+
+    def test_the_state_dict_of_other_shapes(self):
+        saved, training = Training([130]), Training([7])
+        saved.optimizer.step()
+        training.optimizer.load_state_dict(saved.optimizer.state_dict())
+        with self.assertRaisesRegex(ValueError, "exp_avg of tensor 0 has the shape"):
+            training.optimizer.step()
 
     @parametrize(setting=[("mode", "adamw"), ("lr", -1.0), ("betas", (0.9, 1.0))])
     def test_settings(self, setting):

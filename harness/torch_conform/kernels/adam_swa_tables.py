@@ -10,7 +10,6 @@ import triton.language as tl
 from numpy.typing import NDArray
 from torch import Tensor
 
-from torch_conform.device.target import current_adapter
 from torch_conform.kernels import adam_swa_program
 
 DTYPES = {
@@ -36,7 +35,7 @@ class AddressTables:
         self._state_dtype = master[members[0]].dtype
         # A 16-bit state is stepped in float32: float16 cannot even hold the default eps.
         self._precision = torch.promote_types(self._state_dtype, torch.float32)
-        if triton.knobs.runtime.interpret and _has_own_memory(self._device):
+        if triton.knobs.runtime.interpret and self._device.type != "cpu":
             raise ValueError(f"Triton's interpreter cannot follow addresses on {self._device}")
 
         self._sizes = numpy.array([master[member].numel() for member in members], numpy.int64)
@@ -74,10 +73,3 @@ class AddressTables:
         tensor = torch.as_tensor(values, dtype=dtype, device=home).contiguous()
         # A blocking copy would make the host wait for the step before this one.
         return tensor.to(self._device, non_blocking=self._device.type != "cpu")
-
-
-def _has_own_memory(device: torch.device) -> bool:
-    adapter = current_adapter()
-    if device.type == "cpu":
-        return False
-    return device.type != adapter.device_type or adapter.memory(device) is not None

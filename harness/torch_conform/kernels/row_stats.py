@@ -6,7 +6,7 @@ import triton.language as tl
 
 #: A program holds whole rows in registers.
 LONGEST_ROW_BYTES = 64 * 1024
-_TILE_ELEMENTS = 2048
+_TILE_BYTES = 8 * 1024
 
 
 @triton.jit
@@ -53,7 +53,7 @@ def mean_and_variance(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     matrix = x.reshape(-1, width)
     mean, variance = (x.new_empty(x.shape[:-1], dtype=torch.float32) for _ in range(2))
     columns = triton.next_power_of_2(width)
-    rows = max(_TILE_ELEMENTS // columns, 1)
+    rows = max(_TILE_BYTES // (columns * x.element_size()), 1)
     _row_stats[(triton.cdiv(len(matrix), rows),)](
         matrix,
         mean,

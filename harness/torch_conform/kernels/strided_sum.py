@@ -6,7 +6,7 @@ import triton.language as tl
 
 FEWEST_ROWS = 4
 _TILE_ELEMENTS = 4096
-_WIDEST_TILE = 128
+_TILE_ROW_BYTES = 1024
 #: A tall matrix is cut into bands of rows, until there are about this many programs.
 _PROGRAMS = 1024
 _SHORTEST_BAND = 256
@@ -49,11 +49,12 @@ def sum_over_rows(x: torch.Tensor) -> torch.Tensor:
     if width == 0:
         return x.new_empty(0)
 
-    bands = triton.cdiv(_PROGRAMS, triton.cdiv(width, _WIDEST_TILE))
+    widest_tile = _TILE_ROW_BYTES // x.element_size()
+    bands = triton.cdiv(_PROGRAMS, triton.cdiv(width, widest_tile))
     band = max(triton.next_power_of_2(triton.cdiv(height, bands)), _SHORTEST_BAND)
     if height <= band:
-        return _launch(x, height, _WIDEST_TILE, x.dtype)[0]
-    partial_sums = _launch(x, band, _WIDEST_TILE, torch.float32)
+        return _launch(x, height, widest_tile, x.dtype)[0]
+    partial_sums = _launch(x, band, widest_tile, torch.float32)
     # Narrow tiles spread the few columns that are left over more programs.
     return _launch(partial_sums, len(partial_sums), 16, x.dtype)[0]
 
