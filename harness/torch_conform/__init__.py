@@ -14,6 +14,7 @@ __all__ = [
     "LAYOUTS",
     "Adapter",
     "Layout",
+    "MultiRankTestCase",
     "Setting",
     "TestCase",
     "assert_equal",

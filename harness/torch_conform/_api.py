@@ -21,4 +21,5 @@ from torch_conform.testing.marks import level as level
 from torch_conform.testing.marks import requires as requires
 from torch_conform.testing.parameters import case as case
 from torch_conform.testing.parameters import parametrize as parametrize
+from torch_conform.testing.ranks import MultiRankTestCase as MultiRankTestCase
 from torch_conform.testing.script import run_tests as run_tests
