@@ -114,11 +114,13 @@ class Run:
             if file_of(result.id) not in files:
                 yield self.verdict_on(result)
         for file in files:
-            if file in self.results:
-                yield self.verdict_on(self.results[file])
+            fault = self.results.get(file)
+            why = "its file could not be run" if fault and not self.ending else missing
+            if fault:
+                yield self.verdict_on(fault)
             elif file not in self.plan:
                 yield self.verdict_on(Result(file, Status.NOT_RUN, missing))
             for name in self.plan[file].names if file in self.plan else ():
                 test_id = f"{file}::{name}"
-                result = self.results.get(test_id) or Result(test_id, Status.NOT_RUN, missing)
+                result = self.results.get(test_id) or Result(test_id, Status.NOT_RUN, why)
                 yield self.verdict_on(result)

@@ -67,7 +67,7 @@ class Launcher:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL if self._warm_up else None,
-                start_new_session=True,
+                process_group=0,  # Ctrl-C is for the controller alone
             )
         try:
             if refusal := self._await_warm_up():

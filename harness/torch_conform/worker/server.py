@@ -57,7 +57,7 @@ class Server:
 
     def _become_worker(self, lease: int, channel: int, output: int, stacks: int) -> NoReturn:
         try:
-            os.setsid()
+            os.setpgid(0, 0)  # not a session, which on Linux would escape the user's `nice`
             lineage.die_with_parent()
             lineage.adopt_orphans()
             signal.set_wakeup_fd(-1)
