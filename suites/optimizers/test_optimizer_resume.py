@@ -1,0 +1,54 @@
+"""A run that is saved, loaded and resumed is the run that was never interrupted."""
+
+import io
+
+import pytest
+import torch
+
+from torch_conform import FLOATS, TestCase, case, level, parametrize, run_tests
+from torch_conform.testing.optimizer_recipes import FUSED, OPTIMIZERS
+from torch_conform.testing.optimizer_trial import Trial, parameters
+
+# No device is to blame for this, so it is in no device's list of known failures.
+LOSES_DIGITS = pytest.mark.xfail(
+    reason="load_state_dict casts this optimizer's float32 scalars to the parameter's dtype",
+    raises=AssertionError,
+    strict=False,
+)
+
+
+def runs():
+    for recipe in OPTIMIZERS:
+        for dtype in FLOATS:
+            marks = [] if recipe in FUSED and dtype is torch.float32 else [level("standard")]
+            if recipe.title in ("asgd", "nadam") and dtype is not torch.float32:
+                marks.append(LOSES_DIGITS)
+            yield case((recipe, dtype), *marks)
+
+
+def saved_and_loaded(state):
+    file = io.BytesIO()
+    torch.save(state, file)
+    file.seek(0)
+    return torch.load(file, map_location="cpu")
+
+
+class TestResume(TestCase):
+    @parametrize(run=list(runs()))
+    def test_resume(self, run):
+        recipe, dtype = run
+        original = Trial(recipe, parameters(dtype))
+        original.run(steps=2)
+        resumed = Trial(recipe, [parameter.detach().cpu() for parameter in original.parameters])
+        resumed.optimizer.load_state_dict(saved_and_loaded(original.optimizer.state_dict()))
+        self.assertEqual(resumed.snapshots(), original.snapshots(), "as loaded", exact=True)
+
+        gradients = original.gradients()
+        resumed.step(gradients)
+        original.give(gradients)
+        original.optimizer.step()
+        self.assertEqual(resumed.snapshots(), original.snapshots(), "a step later", exact=True)
+
+
+if __name__ == "__main__":
+    run_tests()

@@ -1,0 +1,100 @@
+"""The optimizer suite's checks fail when a fault is planted in a step."""
+
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from torch_conform import FLOATS
+from torch_conform.device import target
+from torch_conform.testing.optimizer_recipes import OPTIMIZERS
+from torch_conform.testing.optimizer_trial import Trial, parameters
+
+RECIPES = {recipe.name: recipe for recipe in OPTIMIZERS}
+SINGLE = [name for name in RECIPES if name.endswith("-single")]
+
+
+@pytest.fixture(autouse=True)
+def on_the_cpu(monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setattr(target, "_current", SimpleNamespace(device=torch.device("cpu")))
+
+
+def warmed_up(name="adamw-foreach", dtype=torch.float32):
+    trial = Trial(RECIPES[name], parameters(dtype))
+    trial.run(steps=1)
+    return trial
+
+
+def step_with_option(trial, **wrong):
+    gradients, group = trial.gradients(), trial.optimizer.param_groups[0]
+    right = dict(group)
+    trial.give(gradients)
+    with trial.expecting(gradients):
+        group.update(wrong)
+        trial.optimizer.step()
+        group.update(right)
+
+
+def after_each_step(trial, fault):
+    trial.optimizer.register_step_post_hook(lambda *_: fault(trial.parameters[1].detach()))
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("name", SINGLE)
+def test_a_tail_that_is_not_updated_is_named(name, dtype):
+    trial = warmed_up(name, dtype)
+    tail = trial.parameters[1].detach()[-2:].clone()
+    after_each_step(trial, lambda parameter: parameter[-2:].copy_(tail))
+    with pytest.raises(AssertionError, match=r"step 2, parameter 1 .* should have moved and did"):
+        trial.run(steps=1)
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"lr": 0.12501}, {"eps": 0.1001}, {"betas": (0.6, 0.7001)}, {"weight_decay": 0.1001}],
+    ids=str,
+)
+def test_an_option_that_is_slightly_off_is_found(wrong):
+    step_with_option(warmed_up())
+    with pytest.raises(AssertionError, match="elements are wrong"):
+        step_with_option(warmed_up(), **wrong)
+
+
+def test_a_lost_weight_decay_is_found_in_bfloat16_late_in_a_run():
+    trial = warmed_up("sgd-foreach", torch.bfloat16)
+    trial.run(steps=20)
+    with pytest.raises(AssertionError, match="step 22"):
+        step_with_option(trial, weight_decay=0)
+
+
+@pytest.mark.parametrize("key", ["exp_avg_sq", "step"])
+def test_wrong_state_is_found_before_it_reaches_the_parameter(key):
+    trial = warmed_up()
+    after_each_step(trial, lambda _: trial.optimizer.state[trial.parameters[1]][key].mul_(1.001))
+    with pytest.raises(AssertionError, match=rf"parameter 1 .*\['{key}'\]"):
+        trial.run(steps=1)
+
+
+def test_a_parameter_without_a_gradient_must_not_change():
+    trial = warmed_up()
+    after_each_step(trial, lambda parameter: parameter.mul_(0.9999))
+    with pytest.raises(AssertionError, match="should have left alone parameter 1"):
+        trial.step([trial.gradients()[0], None])
+
+
+def test_a_change_between_steps_shows_in_the_whole_run():
+    trial = warmed_up()
+    trial.check_whole_run()
+    trial.parameters[0].detach().mul_(1.001)
+    trial.run(steps=1)
+    with pytest.raises(AssertionError, match="after 2 steps, parameter 0"):
+        trial.check_whole_run()
+
+
+def test_a_form_that_torch_does_not_offer_is_a_skip(monkeypatch):
+    module = sys.modules["torch.optim.optimizer"]
+    monkeypatch.setattr(module, "_get_fused_kernels_supported_devices", lambda: ["cuda"])
+    with pytest.raises(pytest.skip.Exception, match="torch offers no fused AdamW for cpu"):
+        warmed_up("adamw-fused")
