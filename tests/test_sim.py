@@ -163,6 +163,15 @@ def test_models_survive_copying_saving_tracing_and_scripting():
 
 
 @in_child
+def test_moving_a_module_keeps_its_parameters():
+    layer = nn.Linear(2, 2)
+    weight = layer.weight
+    assert layer.to("sim").weight is weight
+    assert weight.device.type == "sim"
+    assert layer.cpu().weight is weight
+
+
+@in_child
 def test_autocast_narrows_products_and_widens_softmax():
     x = torch.ones(2, 2, device="sim")
     with torch.autocast("sim", torch.bfloat16):

@@ -49,6 +49,7 @@ def register(name: str = "sim", module: SimModule | None = None) -> None:
     for key in (KEY, f"Autograd{KEY}"):
         aten.impl("_thnn_fused_lstm_cell", recurrent.lstm_cell, key)
         aten.impl("_thnn_fused_gru_cell", recurrent.gru_cell, key)
+        aten.impl("_has_compatible_shallow_copy_type", _can_swap_data, key)
     autocast.register(aten, everything)
     if torch.distributed.is_available():
         _register_gloo(name)
@@ -87,6 +88,11 @@ def _allocate(allocate: Callable[..., Tensor], *args: Any, **options: Any) -> Te
     if options.get("pin_memory"):
         raise RuntimeError("Only dense CPU tensors can be pinned")
     return memory.on_device(memory.spoil(allocate(*args, **options | {"device": memory.CPU})))
+
+
+def _can_swap_data(tensor: Tensor, source: Tensor) -> bool:
+    """Lets `Module.to` move parameters in place, as it does to CUDA."""
+    return all(t.layout is torch.strided and not t.is_meta for t in (tensor, source))
 
 
 def _set_to_storage(tensor: Tensor, storage: UntypedStorage) -> Tensor:
