@@ -72,7 +72,8 @@ class TestSync(MultiRankTestCase):
 
     @parametrize(dtype=FLOATS, timer=["rigged", "real"])
     def test_receivers_benchmark_nothing_and_get_the_same_bits(self, dtype, timer):
-        x, sums = randn(19, WIDTH, dtype=dtype), self.sums if timer == "rigged" else row_sums()
+        x = (randn(19, WIDTH) ** 5).to(dtype)  # so wide a range that the order of addition shows
+        sums = self.sums if timer == "rigged" else row_sums()
         if self.rank == 0:
             sums(x.to(self.device))
         self.cache.sync(named(sums=sums))

@@ -154,22 +154,6 @@ class TestTwoRanks(MultiRankTestCase):
         check(collective, 1001, asynchronous=asynchronous)
 
     @STANDARD
-    @parametrize(collective=MOVING, dtype=[*NUMBERS[1:], torch.bool])
-    def test_moves_each_dtype(self, collective, dtype):
-        check(collective, 1001, dtype)
-
-    @STANDARD
-    @parametrize(collective=REDUCING, reduction=list(REDUCTIONS), dtype=NUMBERS)
-    def test_reduces_each_dtype(self, collective, reduction, dtype):
-        check(functools.partial(collective, reduction=reduction), 1001, dtype)
-
-    @STANDARD
-    @parametrize(collective=[all_reduce, broadcast, all_gather, all_to_all_single])
-    @requires(torch.complex64)
-    def test_takes_complex_numbers(self, collective):
-        check(collective, 1001, torch.complex64)
-
-    @STANDARD
     @parametrize(collective=COLLECTIVES, size=[0, 1, 7, 2**16 + 1, case(2**21 + 3, FULL)])
     def test_takes_any_size(self, collective, size):
         check(collective, size, asynchronous=True)
@@ -206,11 +190,20 @@ class TestTwoRanks(MultiRankTestCase):
         dist.barrier()
 
 
-@FULL
-class TestThreeRanks(TestTwoRanks):
-    """Rings and trees divide their work unevenly only from three ranks on."""
+@STANDARD
+class TestDtypes(MultiRankTestCase):
+    @parametrize(collective=MOVING, dtype=[*NUMBERS[1:], torch.bool])
+    def test_moves(self, collective, dtype):
+        check(collective, 1001, dtype)
 
-    world_size = 3
+    @parametrize(collective=REDUCING, reduction=list(REDUCTIONS), dtype=NUMBERS)
+    def test_reduces(self, collective, reduction, dtype):
+        check(functools.partial(collective, reduction=reduction), 1001, dtype)
+
+    @parametrize(collective=[all_reduce, broadcast, all_gather, all_to_all_single])
+    @requires(torch.complex64)
+    def test_takes_complex_numbers(self, collective):
+        check(collective, 1001, torch.complex64)
 
 
 @STANDARD
@@ -277,6 +270,13 @@ class TestOrderAndRounding(MultiRankTestCase):
             arrived.touch()
         dist.barrier()
         self.assertTrue(arrived.exists(), f"passed the barrier before rank {late} reached it")
+
+
+@FULL
+class TestThreeRanks(TestTwoRanks):
+    """Rings and trees divide their work unevenly only from three ranks on."""
+
+    world_size = 3
 
 
 if __name__ == "__main__":

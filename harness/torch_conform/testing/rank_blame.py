@@ -19,7 +19,7 @@ _TEST_MACHINERY = re.compile(
 _IN_A_COLLECTIVE = re.compile(r"/torch/distributed/|/torch/nn/parallel/|\.wait\(")
 
 
-class RankError(OutcomeError, pytest.fail.Exception):
+class RankError(OutcomeError, pytest.fail.Exception):  # type: ignore[misc, name-defined]
     """Its message holds the ranks' stacks, so pytest is told to leave out that of this process."""
 
     def __init__(self, status: Status, message: str) -> None:

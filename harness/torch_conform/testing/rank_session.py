@@ -41,7 +41,7 @@ def serve(rank: int, plan: Plan, rendezvous: Path, connection: Connection) -> No
         target.start(plan.cards_of(rank))
         dist.init_process_group(
             target.adapter.collective_backend,
-            store=dist.FileStore(str(rendezvous), plan.world_size),
+            store=dist.FileStore(str(rendezvous), plan.world_size),  # type: ignore[attr-defined]
             rank=rank,
             world_size=plan.world_size,
             timeout=_NO_TIMEOUT,
