@@ -99,8 +99,8 @@ FAULTS = {
     ),
     "tables go stale after loading": Fault(
         "adam_swa",
-        "        super().__setstate__(state)\n        self._located = []\n",
-        "        super().__setstate__(state)\n",
+        "located != self._located or self._moments_were_replaced()",
+        "not hasattr(self, '_tables')",
         ADAM + "HandOver::test_a_state_dict_resumes_exactly[into_one_that_has_stepped]",
     ),
     "the kernel reads a Python global": Fault(

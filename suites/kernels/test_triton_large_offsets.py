@@ -1,11 +1,14 @@
 """Offsets that a 32-bit index cannot hold. The inputs are zero but for their last elements."""
 
 import math
+from functools import partial
 
 import torch
+import torch.nn.functional as F
 
 from torch_conform import TestCase, kernels, parametrize, randn, reference, requires, run_tests
 from torch_conform.kernels.layer_norm_configs import RowConfig, TileConfig
+from torch_conform.testing.checks import to_device
 from torch_conform.testing.triton_cases import COMPILED, FULL, whole_numbers
 
 pytestmark = [requires("triton", "float16"), COMPILED, FULL]
@@ -47,18 +50,16 @@ class TestLargeOffsets(TestCase):
 
     @requires(memory_gb=14)
     def test_layer_norm(self):
-        """A row's results depend on that row alone, so they equal those of the tail by itself."""
-        tail, weight = whole_numbers(80, WIDTH).half(), randn(WIDTH).half().to(self.device)
+        def last_rows(layer_norm, x, weight, bias):
+            y = layer_norm(x.requires_grad_(), weight, bias.requires_grad_())
+            dx, db = torch.autograd.grad(y, (x, bias), x.detach())
+            return {"y": y[-80:].half(), "dx": dx[-80:].half(), "db": db.half()}
 
-        def last_rows(x):
-            inputs = x.requires_grad_(), weight, weight.clone().requires_grad_()
-            y = kernels.layer_norm.layer_norm(
-                *inputs, rows=RowConfig(4, 4), tile=TileConfig(32, 32)
-            )
-            dx, db = torch.autograd.grad(y, inputs[::2], x.detach())
-            return {"y": y[-80:].cpu(), "dx": dx[-80:].cpu(), "db": db.cpu()}
-
-        self.assertEqual(last_rows(self.ending_with(tail)), last_rows(tail.to(self.device)))
+        tail, (weight, bias) = whole_numbers(80, WIDTH).half(), randn(2, WIDTH).half()
+        ours = partial(kernels.layer_norm.layer_norm, rows=RowConfig(4, 4), tile=TileConfig(32, 32))
+        actual = last_rows(ours, self.ending_with(tail), *to_device((weight, bias)))
+        formula = partial(last_rows, lambda x, *affine: F.layer_norm(x, [WIDTH], *affine))
+        self.assertEqual(actual, reference(formula, tail, weight, bias, precision=torch.float32))
 
     @requires(memory_gb=26)
     def test_fused_adam(self):

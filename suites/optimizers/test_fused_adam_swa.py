@@ -104,13 +104,16 @@ class TestFusedAdamSWA(TestCase):
             training.check_steps(missing=missing)
 
     @STANDARD
-    def test_weights_that_move_are_followed(self):
+    def test_tensors_that_move_are_followed(self):
         training = Training()
         for weights in training.lists():
             training.check_steps()
             old = weights[0].data  # kept, so that a stale address corrupts nothing else
             weights[0].data = old.clone()
             training.check_steps()
+        state = training.optimizer.state[training.master[0]]
+        state["exp_avg"] = state["exp_avg"] * 2
+        training.check_steps()
 
     @STANDARD
     @COMPILED

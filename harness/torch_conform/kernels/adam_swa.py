@@ -1,5 +1,6 @@
 """Adam with stochastic weight averaging for mixed-precision training, in one fused kernel."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
@@ -12,6 +13,7 @@ from torch import Tensor
 from torch_conform.kernels.adam_swa_tables import DTYPES, AddressTables
 
 MODES = ("apex_adam", "apex_adamw", "pytorch_adam")
+_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 class FusedAdamSWA(torch.optim.Optimizer):
@@ -47,6 +49,7 @@ class FusedAdamSWA(torch.optim.Optimizer):
         defaults |= {"bias_correction": bias_correction, "mode": mode, "swa_decay": swa_decay}
         super().__init__(self._master, defaults)
         self._located: list[int] = []
+        self._known_moments: list[Tensor | None] = []
 
     @classmethod
     def from_adam(
@@ -93,11 +96,11 @@ class FusedAdamSWA(torch.optim.Optimizer):
         return super().__getstate__() | lists
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """`load_state_dict` ends here too. The moments are new tensors, at new addresses."""
+        """`load_state_dict` ends here too, with a new state for the tables to be built from."""
         super().__setstate__(state)
         self._located = []
 
-    def step(  # type: ignore[override]
+    def step(
         self, closure: Callable[[], Any] | None = None, grad_clip_scale: float | Tensor = 1.0
     ) -> Any:
         """Each gradient is multiplied by `grad_clip_scale`, which may stay on the device."""
@@ -107,15 +110,22 @@ class FusedAdamSWA(torch.optim.Optimizer):
             loss = closure() if closure else None
         # `weights.data = ...` and `module.to(...)` move a tensor without telling anyone.
         located = list(map(Tensor.data_ptr, self._master + self._compute + self._averaged))
-        if located != self._located:
+        if located != self._located or self._moments_were_replaced():
             self._build_tables()
-            self._located = located
+            self._located, self._known_moments = located, self._moments()
         gradients = _gradient_addresses(self._compute)
         self._addresses[:, -1] = gradients
         factors = self._count_step(gradients)
         for tables in self._tables:
             tables.launch(self._addresses, factors, self.param_groups[0], grad_clip_scale)
         return loss
+
+    def _moments(self) -> list[Tensor | None]:
+        return [state.get(name) for name in _MOMENTS for state in self.state.values()]
+
+    def _moments_were_replaced(self) -> bool:
+        now, known = self._moments(), self._known_moments
+        return len(now) != len(known) or not all(map(operator.is_, now, known))
 
     def _build_tables(self) -> None:
         _check_weights(self._master, self._compute, self._averaged)
@@ -135,7 +145,7 @@ class FusedAdamSWA(torch.optim.Optimizer):
         if not state:
             state.update(step=0, averaged_steps=0)
             state.update(exp_avg=torch.zeros_like(master), exp_avg_sq=torch.zeros_like(master))
-        for name in ("exp_avg", "exp_avg_sq"):
+        for name in _MOMENTS:
             state[name] = state[name].to(master.device, master.dtype).contiguous()
             _check_beside(master, state[name], f"{name} of tensor {index}")
         return state

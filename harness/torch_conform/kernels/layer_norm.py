@@ -84,7 +84,8 @@ def layer_norm(
         raise ValueError(f"a row must have 1 to {WIDEST_ROW} elements, not {x.shape[-1]}")
     if x.numel() > MOST_ROWS * x.shape[-1]:
         raise ValueError(f"x, {list(x.shape)}, has more than 2^30 rows")
-    y: Tensor = _LayerNorm.apply(x, weight.contiguous(), bias.contiguous(), eps, rows, tile)
+    inputs = x, weight.contiguous(), bias.contiguous()
+    y: Tensor = _LayerNorm.apply(*inputs, eps, rows, tile)  # type: ignore[no-untyped-call]
     return y
 
 
