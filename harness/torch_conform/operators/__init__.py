@@ -1,0 +1,1 @@
+"""What the operator suite is made of. See docs/operators.md."""

@@ -1,0 +1,47 @@
+"""Changes to calls that, as they come, would not have one right answer on every device."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from torch_conform.operators import judges
+from torch_conform.operators.calls import Call
+from torch_conform.operators.catalog import Operator
+from torch_conform.operators.expected import NotApplicableError
+from torch_conform.operators.values import is_inexact
+
+
+def adjusted(op: Operator, call: Call, backward: bool) -> Call:
+    if not call.tensors and "device" not in call.kwargs and op.name != "broadcast_shapes":
+        call = replace(call, kwargs={**call.kwargs, "device": "cpu"})
+    if op.name == "tensor_split":
+        call = replace(call, on_host=(1,))
+    if op.base_name == "linalg.lstsq":
+        # The one driver that is not the CPU's alone.
+        call = call.mapped(lambda leaf: "gels" if isinstance(leaf, str) else leaf)
+    if op.base_name in ("linspace", "logspace") and not is_inexact(
+        call.kwargs.get("dtype") or torch.float32
+    ):
+        _insist_on_whole_steps(op, call)
+    if op.name == "nn.functional.soft_margin_loss":
+        call = call.with_tensor(1, call.tensors[1].sign())  # as its documentation asks
+    if op.name == "byte" and call.tensors[0].dtype.is_signed:
+        # C++ leaves the cast of a negative float to an unsigned type undefined.
+        call = call.with_tensor(0, call.tensors[0].abs().to(call.tensors[0].dtype))
+    if backward and op.name in judges.CHOOSE_AMONG_TIES:
+        call = call.with_tensor(0, _without_ties(call.tensors[0]))
+    return call
+
+
+def _insist_on_whole_steps(op: Operator, call: Call) -> None:
+    start, end, steps = (float(argument) for argument in call.args[:3])
+    if op.base_name == "logspace" or (end - start) / max(steps - 1, 1) % 1:
+        raise NotApplicableError("a rounded float may be truncated to either of two integers")
+
+
+def _without_ties(tensor: Tensor) -> Tensor:
+    ranks = torch.randperm(tensor.numel()).view(tensor.shape) - tensor.numel() // 2
+    if not torch.equal(ranks.to(tensor.dtype).long(), ranks):
+        raise NotApplicableError("the dtype has too few values to avoid ties")
+    return ranks.to(tensor.dtype)

@@ -1,0 +1,154 @@
+"""What one call should give, worked out on the CPU."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_conform.device import settings
+from torch_conform.operators import judges
+from torch_conform.operators.calls import Call, leaves
+from torch_conform.operators.catalog import Operator
+from torch_conform.operators.memory import same_bits, with_storage
+from torch_conform.operators.values import Draw, is_inexact
+from torch_conform.oracle.probing import Estimate
+from torch_conform.results.text import describe
+
+
+class NotApplicableError(Exception):
+    """The call asks nothing of this device: torch refuses it on the CPU too, say."""
+
+
+def wide_dtype(dtype: torch.dtype) -> torch.dtype:
+    if dtype.is_complex:
+        return torch.complex128
+    return torch.float64 if dtype.is_floating_point else dtype
+
+
+def widened(tensor: Tensor) -> Tensor:
+    return tensor.cpu().to(wide_dtype(tensor.dtype))
+
+
+@dataclass
+class Outcome:
+    results: list[Any]  # as the operator returned them
+    values: list[Tensor]  # the results, or their defining properties, and then any gradients
+    labels: list[str]
+
+
+class Expected:
+    """The CPU, in the call's own dtypes, gives the shapes and dtypes. float64 gives the values."""
+
+    def __init__(self, op: Operator, call: Call, backward: bool) -> None:
+        self.op, self.call, self.backward = op, call, backward
+        self.operands = [self._copy(tensor, tensor.dtype) for tensor in call.tensors]
+        random_state = torch.get_rng_state()
+        try:
+            returned = self._invoke(call, self.operands)
+            self.count = len(leaves(returned))
+            self.plain = self.finish(call, self.operands, returned)
+            self.is_random = not torch.equal(random_state, torch.get_rng_state())
+            self.incoming = [self._gradient_for(v) for v in self.plain.values if v.requires_grad]
+            if backward:
+                self.add_gradients(self.plain, self.operands, self.incoming)
+        except Exception as error:
+            raise NotApplicableError(f"the CPU refuses it too: {describe(error)}") from error
+        #: The operands that the call is meant to change, such as running statistics.
+        self.written = [
+            index
+            for index, (after, before) in enumerate(zip(self.operands, call.tensors, strict=True))
+            if after._version or not same_bits(after.detach(), before.detach())
+        ]
+        self.values = [v.detach() for v in self._with_written(self.plain, self.operands)]
+        self.labels = self.plain.labels + [f"operand {i} after the call" for i in self.written]
+        self.estimate = self._estimate()
+
+    @property
+    def has_values(self) -> bool:
+        return not self.is_random and self.op.name not in judges.UNINITIALISED
+
+    def finish(self, call: Call, operands: list[Tensor], returned: Any) -> Outcome:
+        results = leaves(returned)[: judges.PUBLIC_RESULTS.get(self.op.name)]
+        values = [_as_tensor(result) for result in results if result is not None]
+        if properties := judges.PROPERTIES.get(self.op.name):
+            given = call.with_tensors(widened(tensor.detach()) for tensor in call.tensors)
+            values = properties(given, [widened(value) for value in values])
+            kind = "defining property"
+        else:
+            kind = "result"
+        labels = [f"{kind} {i}" if len(values) > 1 else f"the {kind}" for i in range(len(values))]
+        return Outcome(results, values, labels)
+
+    def add_gradients(self, outcome: Outcome, operands: list[Tensor], sent: list[Tensor]) -> None:
+        wanted = [index for index, operand in enumerate(operands) if operand.requires_grad]
+        roots = [value for value in outcome.values if value.requires_grad]
+        if len(roots) != len(sent) or not roots:
+            raise AssertionError(f"{len(roots)} results require a gradient, expected {len(sent)}")
+        gradients = torch.autograd.grad(
+            roots,
+            [operands[index] for index in wanted],
+            [gradient.to(root.device) for gradient, root in zip(sent, roots, strict=True)],
+            materialize_grads=True,
+        )
+        outcome.values += [g.cpu().to_dense() if g.is_sparse else g for g in gradients]
+        outcome.labels += [f"the gradient of operand {index}" for index in wanted]
+
+    def _gradient_for(self, value: Tensor) -> Tensor:
+        if self.call.expanded_gradient:
+            return Draw(value.dtype)().expand(value.shape)  # as `.sum().backward()` sends
+        return Draw(value.dtype)(*value.shape)
+
+    def _copy(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
+        if self.op.name in judges.READ_STORAGE:
+            copy = with_storage(tensor, lambda flat: flat.to(dtype, copy=True)).detach()
+        else:
+            copy = tensor.detach().to(dtype, copy=True, memory_format=torch.contiguous_format)
+        return copy.requires_grad_() if self.backward and tensor.requires_grad else copy
+
+    def _invoke(self, call: Call, operands: list[Tensor]) -> Any:
+        bound = call.with_tensors(operands)
+        return self.op.function(*bound.args, **bound.kwargs)
+
+    def _with_written(self, outcome: Outcome, operands: list[Tensor]) -> list[Tensor]:
+        return outcome.values + [operands[index] for index in self.written]
+
+    def _estimate(self) -> Estimate | None:
+        """None where the CPU's own result is the exact answer."""
+        tensors = [*self.call.tensors, *self.plain.results]
+        dtypes = [t.dtype.to_real() for t in tensors if _is_inexact_tensor(t)]
+        if not dtypes or not self.has_values or self.op.name in judges.IN_OWN_DTYPE:
+            return None
+        wide_call = self.call.mapped(lambda x: wide_dtype(x) if isinstance(x, torch.dtype) else x)
+
+        given = self.call.tensors
+        if self.values and is_inexact(self.values[0].dtype):
+            # These cast integers to their result's dtype before they start.
+            count = len(self.op.domains) or self.op.name.startswith("masked.")
+            cast = [t if is_inexact(t.dtype) else t.to(dtypes[-1]) for t in given[:count]]
+            given = cast + given[count:]
+
+        def compute(arithmetic: AbstractContextManager[object]) -> list[Tensor]:
+            operands = [self._copy(t, wide_dtype(t.dtype)) for t in given]
+            incoming = [widened(gradient).contiguous() for gradient in self.incoming]
+            with settings.preserved([settings.DEFAULT_DTYPE]), arithmetic:
+                torch.set_default_dtype(torch.float64)
+                outcome = self.finish(wide_call, operands, self._invoke(wide_call, operands))
+                if self.backward:
+                    self.add_gradients(outcome, operands, incoming)
+            values = self._with_written(outcome, operands)
+            return [widened(value.detach()).resolve_conj().resolve_neg() for value in values]
+
+        lenient = self.op.name in judges.IMPRECISE_IN_TORCH and not self.call.strains_precision
+        return Estimate(compute, max(dtypes, key=lambda d: torch.finfo(d).eps), lenient)
+
+
+def _is_inexact_tensor(value: Any) -> bool:
+    return isinstance(value, Tensor) and is_inexact(value.dtype)
+
+
+def _as_tensor(result: Any) -> Tensor:
+    if isinstance(result, Tensor):
+        return result
+    return torch.tensor(result, dtype=wide_dtype(torch.tensor(result).dtype))

@@ -1,0 +1,133 @@
+"""Indexing, copies, casts and factories."""
+
+import torch
+
+from torch_conform.operators import values
+from torch_conform.operators.calls import call
+from torch_conform.operators.families.family import Family, Recipe
+from torch_conform.operators.values import Draw
+
+
+def _thrice(t: Draw, size: int) -> torch.Tensor:
+    """Indices that each come three times, so that additions collide."""
+    return t.shuffled(size).repeat(3)
+
+
+def _scattered(how: str) -> list[Recipe]:
+    return [lambda t, n=9: call(t(n), 0, _thrice(t, n), t(3 * n), how)]
+
+
+def _padded(mode: str) -> list[Recipe]:
+    return [
+        lambda t, b=2, c=3, n=9: call(t(b, c, n + 2), (2, 1), mode),
+        lambda t, c=3, h=4: call(t(1, c, h + 1, 2), (1, 0, 1, 1), mode),
+    ]
+
+
+_REDUCTIONS = ("amax", "amin", "mean", "prod", "sum")
+
+INDEXING = Family(
+    styles=(values.up_to_a_hundred,),
+    recipes={
+        "index_select": [
+            lambda t, n=9, width=7: call(t(n, width), 0, t.index(n, 5)),
+            lambda t, n=9: call(t(2, n), 1, t.shuffled(n)),
+        ],
+        "gather": [
+            lambda t, rows=5, n=9: call(t(rows, n), 1, t.index(n, rows, n)),
+            lambda t: call(t(2, 3, 4, 5), 1, t.index(3, 2, 2, 3, 5)),
+        ],
+        "take_along_dim": [lambda t, rows=5, n=9: call(t(rows, n), t.index(n, rows, n), 1)],
+        "take": [lambda t, n=9: call(t(n, 2), t.index(2 * n, n))],
+        "__getitem__": [
+            lambda t, n=9, width=7: call(t(n, width), (t.index(n, n) - n,)),
+            lambda t, n=9: call(t(n, 2), (t.mask(n),)),
+            lambda t: call(t(4, 5, 6), (t.index(4, 7), slice(None), t.index(6, 7))),
+        ],
+        "index_put": [
+            lambda t, n=9, width=7: call(t(n, width), (t.shuffled(n),), t(n, width)),
+            lambda t, n=9: call(t(n), (_thrice(t, n),), t(3 * n), accumulate=True),
+        ],
+        "put": [lambda t, n=9: call(t(n, 2), t.shuffled(2 * n)[:n].clone(), t(n))],
+        "index_add": [
+            lambda t, n=9, width=7: call(t(n, width), 0, t.shuffled(n), t(n, width)),
+            lambda t, n=9: call(t(n), 0, _thrice(t, n), t(3 * n), alpha=t.number(2.5)),
+        ],
+        "index_copy": [lambda t, n=9, width=7: call(t(n, width), 0, t.shuffled(n), t(n, width))],
+        "index_fill": [lambda t, n=9, width=7: call(t(n, width), 0, t.index(n, 3), t.number(2.5))],
+        "scatter": [
+            lambda t, rows=5, n=9: call(t(rows, n), 1, t.shuffled(n).repeat(rows, 1), t(rows, n)),
+            lambda t: call(t(5, 9), 0, t.index(5, 2, 8), t.number(2.5)),
+        ],
+        "scatter_add": [
+            lambda t, rows=5, n=9: call(t(rows, n), 1, t.index(n, rows, n), t(rows, n))
+        ],
+        **{f"scatter_reduce.{how}": _scattered(how) for how in _REDUCTIONS},
+        "masked_select": [lambda t, rows=5, n=37: call(t(rows, n), t.mask(rows, n))],
+        "masked_scatter": [lambda t, rows=5, n=37: call(t(rows, n), t.mask(rows, n), t(rows * n))],
+        "argwhere nonzero": [lambda t, rows=5, n=37: call(t.sparse(rows, n))],
+        "repeat_interleave": [lambda t, n=9: call(t(n, 2), t.index(3, n), 0)],
+        "F.embedding": [
+            lambda t, n=9, width=7: call(t(n, width), t.index(n, 2, 3)),
+            lambda t, n=9: call(t(n, 2), _thrice(t, n), padding_idx=0),
+        ],
+        "F.embedding_bag": [
+            lambda t, n=9, width=7: call(t(n, width), t.index(n, 2, 3), mode="mean"),
+            lambda t, n=9: call(t(n, 2), t.shuffled(n).view(1, n), mode="sum"),
+        ],
+        "F.one_hot": [lambda t, n=9, classes=7: call(t.index(classes, n), classes)],
+    },
+)
+
+COPY = Family(
+    styles=(values.every_magnitude,),
+    recipes={
+        "copy_": [
+            lambda t, rows=5, n=37: call(t(rows, n), t(rows, n)),
+            lambda t: call(t(2, 3, 4, 5), t(2, 3, 4, 5)),
+            lambda t: call(t(2, 3, 4, 5), t(3, 1, 5)),
+        ],
+        "clone contiguous flatten ones_like zero_ zeros_like": [
+            lambda t, rows=5, n=37: call(t(rows, n)),
+            lambda t: call(t(2, 3, 4, 5)),
+        ],
+        "full_like": [lambda t, rows=5, n=37: call(t(rows, n), t.number(2.5))],
+        "cat": [
+            lambda t, rows=5, n=37: call([t(rows, n), t(rows, 3), t(rows, n)], 1),
+            lambda t, n=5: call([t(2, 3), t(n, 3)], 0),
+            lambda t: call([t(2, 3, 4, 5), t(2, 1, 4, 5)], 1),
+            lambda t: call([t(2) for _ in range(130)]),
+        ],
+        "stack": [lambda t, rows=5, n=37: call([t(rows, n), t(rows, n)], 1)],
+        "flip": [lambda t, rows=5, n=37: call(t(rows, n), (0, 1))],
+        "roll": [lambda t, rows=5, n=37: call(t(rows, n), (1, -3), (0, 1))],
+        "repeat tile": [lambda t, rows=5, n=37: call(t(rows, n), (2, 1))],
+        "tril triu": [
+            lambda t, rows=5, n=37: call(t(rows, n), n - rows),
+            lambda t: call(t(2, 3, 4, 5)),
+        ],
+        "t_copy": [lambda t, rows=5, n=37: call(t(rows, n))],
+        "narrow_copy": [lambda t, rows=5, n=37: call(t(rows, n + 1), 1, 1, n)],
+        "slice_scatter": [lambda t, rows=5, n=9: call(t(rows, 2 * n), t(rows, n), 1, 0, None, 2)],
+        "diag_embed": [lambda t, rows=5: call(t(rows, 2))],
+        "constant_pad_nd": [lambda t, rows=5, n=37: call(t(rows, n), (1, 2), t.number(2.5))],
+        "F.pad.constant": [lambda t, rows=5, n=37: call(t(rows, n), (2, 1, 0, 1))],
+        **{f"F.pad.{mode}": _padded(mode) for mode in ("circular", "reflect", "replicate")},
+        "F.pixel_shuffle": [lambda t, b=2, c=3, w=5: call(t(b, 4 * c, 1, w), 2)],
+        "F.unfold": [lambda t, b=2, c=3, w=5: call(t(b, c, 2, w + 1), 2)],
+    },
+)
+
+FACTORY = Family(
+    recipes={
+        "arange": [
+            lambda t, n=37: call(n, **t.options),
+            lambda t, n=37: call(-n, 2 * n, 3, **t.options),
+        ],
+        "linspace": [lambda t, n=37: call(1, n, n, **t.options)],
+        "ones zeros": [lambda t, rows=5, n=37: call((rows, n), **t.options)],
+        "full": [lambda t, rows=5, n=37: call((rows, n), t.number(2.5), **t.options)],
+        "scalar_tensor": [lambda t: call(t.number(2.5), **t.options)],
+        "eye": [lambda t, rows=5, n=37: call(rows, n, **t.options)],
+    },
+)

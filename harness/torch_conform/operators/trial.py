@@ -1,0 +1,268 @@
+"""Runs one call on the device, and watches everything that it returns and touches."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_conform.device.capabilities import DTYPES, dtype_name
+from torch_conform.device.target import current_adapter, current_target
+from torch_conform.operators import judges
+from torch_conform.operators.calls import Call, leaves
+from torch_conform.operators.catalog import Operator
+from torch_conform.operators.expected import Expected, NotApplicableError, Outcome
+from torch_conform.operators.memory import (
+    CPU,
+    Placed,
+    Placement,
+    fetch,
+    place,
+    poison,
+    poison_free_memory,
+    same_bits,
+)
+from torch_conform.oracle.compare import assert_equal, difference
+from torch_conform.oracle.inputs import describe_tensor
+from torch_conform.results import facts
+
+
+class Form(Enum):
+    FUNCTION = ""
+    IN_PLACE = "in place"
+    OUT = "out="
+
+
+@dataclass(frozen=True)
+class Arrangement:
+    """How the operator is called, and how its tensors lie in memory."""
+
+    form: Form = Form.FUNCTION
+    operands: Mapping[int, Placement] = field(default_factory=dict)
+    outer: Placement = Placement.AS_GIVEN  # of the `out=` tensors or the incoming gradients
+
+    def __str__(self) -> str:
+        parts = [self.form.value, *(f"operand {i} {p.value}" for i, p in self.operands.items())]
+        if self.outer is not Placement.AS_GIVEN:
+            parts += [f"{'out' if self.form is Form.OUT else 'the gradient'} {self.outer.value}"]
+        return ", ".join(filter(None, parts))
+
+
+PLAINLY = Arrangement()
+
+
+@dataclass
+class Run:
+    arrangement: Arrangement
+    operands: list[Placed]
+    outs: list[Placed]
+    incoming: list[Placed]
+    outcome: Outcome = field(init=False)
+
+
+class Trial:
+    """One call, which can be tried in many arrangements against one reference."""
+
+    def __init__(self, op: Operator, call: Call, backward: bool, device: torch.device) -> None:
+        self.op, self.call, self.backward, self.device = op, call, backward, device
+        self.expected = Expected(op, call, backward)
+        for tensor in (*call.tensors, *self.expected.plain.results):
+            if isinstance(tensor, Tensor) and (why := _why_not(tensor.dtype)):
+                raise NotApplicableError(f"needs {dtype_name(tensor.dtype)}: {why}")
+        self._accepted: dict[int, Tensor] = {}
+
+    def allows(self, form: Form) -> bool:
+        results, tensors = self.expected.plain.results, self.call.tensors
+        if form is Form.FUNCTION:
+            return True
+        if self.backward or not self.expected.has_values:
+            return False
+        if form is Form.OUT:
+            has_out = self.op.has_out and self.op.name not in judges.OUT_IS_BROKEN_IN_TORCH
+            return has_out and self.expected.count == sum(map(torch.is_tensor, results))
+        return (
+            self.op.in_place is not None
+            and self.op.name not in judges.VIEWS | judges.READ_STORAGE  # they write nothing
+            and self.call.args[0] is next(iter(tensors), None)
+            and 0 not in self.call.on_host
+            and 0 not in tensors[0].stride()
+            and [(r.shape, r.dtype) for r in results] == [(tensors[0].shape, tensors[0].dtype)]
+        )
+
+    def check(self, arrangement: Arrangement = PLAINLY) -> Run | None:
+        """Returns None where torch has no such arrangement of this call."""
+        __tracebackhide__ = True
+        if not self.allows(arrangement.form):
+            return None
+        run = self.prepare(arrangement, self.device)
+        with self.blamed(run):
+            try:
+                self.execute(run, self.device)
+            except Exception:
+                if self._cpu_refuses(arrangement):
+                    return None
+                raise
+            self.judge(run)
+            if self.expected.is_random:
+                self._check_replay(arrangement)
+        return run
+
+    def prepare(self, arrangement: Arrangement, device: torch.device) -> Run:
+        operands = [
+            place(
+                tensor,
+                arrangement.operands.get(index, Placement.AS_GIVEN),
+                CPU if index in self.call.on_host else device,
+            )
+            for index, tensor in enumerate(self.call.tensors)
+        ]
+        results = self.expected.plain.results if arrangement.form is Form.OUT else []
+        outs = [~r if r.dtype is torch.bool else poison(r.shape, r.dtype) for r in results]
+        return Run(
+            arrangement,
+            operands,
+            [place(out.contiguous(), arrangement.outer, device) for out in outs],
+            [place(sent, arrangement.outer, device) for sent in self.expected.incoming],
+        )
+
+    def execute(self, run: Run, device: torch.device) -> None:
+        __tracebackhide__ = True
+        operands = [
+            placed.tensor.detach().requires_grad_()
+            if self.backward and given.requires_grad
+            else placed.tensor
+            for placed, given in zip(run.operands, self.call.tensors, strict=True)
+        ]
+        bound = self.call.with_tensors(operands).mapped(lambda x: device if _is_cpu(x) else x)
+        function, kwargs = self.op.function, bound.kwargs
+        if run.arrangement.form is Form.OUT:
+            outs = [placed.tensor for placed in run.outs]
+            kwargs = {**kwargs, "out": outs[0] if len(outs) == 1 else tuple(outs)}
+        elif run.arrangement.form is Form.IN_PLACE and self.op.in_place:
+            function = self.op.in_place
+        else:
+            poison_free_memory(self.expected.values[:4], device)
+        returned = function(*bound.args, **kwargs)
+        returned = kwargs.get("out") if returned is None else returned
+        if device is self.device:
+            self._check_kinds(leaves(returned))
+        run.outcome = self.expected.finish(self.call, operands, returned)
+        if self.backward:
+            self.expected.add_gradients(run.outcome, operands, [p.tensor for p in run.incoming])
+
+    def judge(self, run: Run) -> None:
+        __tracebackhide__ = True
+        written = [run.operands[index] for index in self.expected.written]
+        targets = run.operands[:1] if run.arrangement.form is Form.IN_PLACE else run.outs
+        self.check_values([*run.outcome.values, *(placed.read() for placed in written)])
+        for target, result in zip(targets, run.outcome.results, strict=False):
+            if not same_bits(target.read(), fetch(result)):
+                assert_equal(target.read(), result, "the memory that was to be written", exact=True)
+        for placed in (*targets, *written):
+            if count := placed.stray_writes():
+                raise AssertionError(f"{count} elements outside the written tensor have changed")
+        changeable = [id(placed) for placed in (*targets, *written)]
+        for kind, group in (("operand", run.operands), ("incoming gradient", run.incoming)):
+            for index, placed in enumerate(group):
+                if id(placed) not in changeable and not placed.is_untouched():
+                    raise AssertionError(f"the call changed {kind} {index}, or the memory round it")
+
+    def check_values(self, values: list[Tensor]) -> None:
+        __tracebackhide__ = True
+        for index, value in enumerate(values if self.expected.has_values else ()):
+            actual = fetch(value)
+            if index in self._accepted and same_bits(actual, self._accepted[index]):
+                continue
+            self._check_value(index, actual)
+            self._accepted[index] = actual.clone()
+
+    def _check_value(self, index: int, actual: Tensor) -> None:
+        __tracebackhide__ = True
+        plain, label = self.expected.values[index], self.expected.labels[index]
+        if self.expected.estimate is None:
+            if not same_bits(actual, fetch(plain)):
+                assert_equal(actual, plain, label, exact=True)
+            return
+        wanted = self.expected.estimate.reference(index, actual, plain.dtype)
+        if problem := difference(actual, wanted, label):
+            bounds = current_adapter().looser_bounds
+            entry = bounds.get(
+                f"{self.op.name}:{dtype_name(plain.dtype)}", bounds.get(self.op.name)
+            )
+            if entry is None:
+                raise AssertionError(problem.partition("\n")[0])
+            factor, reason = entry
+            assert_equal(actual, replace(wanted, bound=wanted.bound * factor), label)
+            facts.label(f"{self.op.name} needed its bound loosened {factor:g} times: {reason}")
+
+    def _check_kinds(self, results: list[Any]) -> None:
+        __tracebackhide__ = True
+        wanted = self.expected.plain.results
+        if len(results) != self.expected.count:
+            raise AssertionError(f"there are {len(results)} results, not {self.expected.count}")
+        for index, (got, plain) in enumerate(zip(results, wanted, strict=False)):
+            if _kind(got) != _kind(plain):
+                raise AssertionError(f"result {index} is {_kind(got)}, expected {_kind(plain)}")
+            if isinstance(got, Tensor) and not _is_on(got, self.device):
+                raise AssertionError(f"result {index} is on {got.device}, not on {self.device}")
+
+    def _check_replay(self, arrangement: Arrangement) -> None:
+        __tracebackhide__ = True
+        seed, draws = int(torch.randint(2**31, ())), []
+        for _ in range(2):
+            run = self.prepare(arrangement, self.device)
+            torch.default_generator.manual_seed(seed)
+            current_adapter().seed(seed)
+            self.execute(run, self.device)
+            draws.append([fetch(r) for r in run.outcome.results if isinstance(r, Tensor)])
+        assert_equal(draws[1], draws[0], "a second call with the same seed", exact=True)
+
+    def _cpu_refuses(self, arrangement: Arrangement) -> bool:
+        try:
+            self.execute(self.prepare(arrangement, CPU), CPU)
+        except Exception:
+            return True
+        return False
+
+    @contextmanager
+    def blamed(self, run: Run, note: str = "") -> Iterator[None]:
+        """Adds the exact call to whatever goes wrong."""
+        __tracebackhide__ = True
+        try:
+            yield
+        except Exception as error:
+            placed = self.call.with_tensors(operand.tensor for operand in run.operands)
+            lines = [f"call: {self.op.name}({placed})"]
+            lines += [f"out: {describe_tensor(out.tensor)}" for out in run.outs]
+            lines += [f"incoming gradient: {describe_tensor(g.tensor)}" for g in run.incoming]
+            case = ", ".join(filter(None, (self.call.note, str(run.arrangement), note)))
+            if type(error) is AssertionError:
+                first = str(error).partition("\n")[0]
+                raise AssertionError(
+                    "\n".join([f"{case}: {first}" if case else first, *lines])
+                ) from None
+            error.add_note("\n".join([f"case: {case}", *lines]))
+            raise
+
+
+def _why_not(dtype: torch.dtype) -> str | None:
+    if dtype not in DTYPES:
+        return "torch calls it experimental"
+    return current_target().why_not(dtype_name(dtype))
+
+
+def _is_cpu(value: Any) -> bool:
+    return isinstance(value, str | torch.device) and str(value) == "cpu"
+
+
+def _is_on(tensor: Tensor, device: torch.device) -> bool:
+    return (tensor.device.type, tensor.device.index or 0) == (device.type, device.index or 0)
+
+
+def _kind(result: Any) -> str:
+    if isinstance(result, Tensor):
+        return f"{dtype_name(result.dtype)}{list(result.shape)}"
+    return type(result).__name__

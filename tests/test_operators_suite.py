@@ -1,0 +1,212 @@
+"""Each test of the operator suite fails for a fault of its kind, and says why."""
+
+import importlib.util
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from torch_conform.device import target
+from torch_conform.device.adapter import Adapter
+from torch_conform.errors import UsageError
+from torch_conform.operators import families, hostile, judges, plan, trial
+from torch_conform.operators.catalog import operators
+from torch_conform.operators.expected import Expected
+from torch_conform.options import DeviceChoice
+from torch_conform.results import facts
+
+FILE = Path(__file__).parents[1] / "suites/operators/test_operators.py"
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture(scope="module")
+def suite():
+    spec = importlib.util.spec_from_file_location("operator_suite", FILE)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+@pytest.fixture
+def run(suite, monkeypatch):
+    """Runs one test on a 'device' whose operator is `faulty`, against the true one."""
+    cpu = target.Target(DeviceChoice("cpu"))
+    cpu.devices = [torch.device("cpu")]
+    monkeypatch.setattr(target, "_current", cpu)
+
+    def run(test, name, dtype, faulty=None, backward=False):
+        true = operators()[name]
+
+        def kernel(*args, out=None, **kwargs):
+            result = faulty(*args, **kwargs)
+            return result if out is None else out.copy_(result)
+
+        takes_out = faulty and "out" in faulty.__code__.co_varnames
+        op = replace(true, function=faulty if takes_out else kernel) if faulty else true
+        monkeypatch.setattr(trial, "Expected", lambda _, *rest: Expected(true, *rest))
+        torch.default_generator.manual_seed(0)
+        getattr(suite, f"test_{test}")(hostile.Subject(op, dtype, backward, cpu.device))
+
+    return run
+
+
+def as_if_dense(x):
+    return torch.exp(x.as_strided(x.shape, torch.empty(x.shape).stride()) if x.dim() else x)
+
+
+def overruns(x, out=None):
+    result = torch.exp(x, out=out)
+    if out is not None and out.numel() % 8 == 7:
+        out.as_strided((out.numel() + 1,), (1,))[-1] = 0
+    return result
+
+
+def skips_empty_sums(a, b, out=None):
+    return out if out is not None and not a.shape[1] else torch.mm(a, b, out=out)
+
+
+def reuses_its_result():
+    buffers = {}
+    return lambda x: buffers.setdefault(x.shape, torch.empty(x.shape)).copy_(x.exp())
+
+
+def forgets_statistics(x, mean, variance, *args, **kwargs):
+    copies = [None if t is None else t.clone() for t in (mean, variance)]
+    return F.batch_norm(x, *copies, *args, **kwargs)
+
+
+def loses_an_index(x, *args, **kwargs):
+    values, indices = torch.sort(x, *args, **kwargs)
+    return values, indices.clamp(min=1)
+
+
+def truncates(a, b, **kwargs):
+    return ((a.float() + b.float()).view(torch.int32) & ~0xFFFF).view(torch.float32).to(a.dtype)
+
+
+def host_scalar_at_zero(a, b):
+    return torch.mul(a, b.as_strided((), (), 0) if torch.is_tensor(b) and not b.dim() else b)
+
+
+f32, bf16, i64 = torch.float32, torch.bfloat16, torch.int64
+FAULTS = [
+    ("samples", "exp", f32, lambda x: x.exp().double(), "is float64"),
+    ("samples", "exp", f32, lambda x: x.exp_().clone(), "changed operand 0"),
+    ("samples", "nn.functional.batch_norm", f32, forgets_statistics, "operand 1 after the call"),
+    ("samples", "sort", f32, loses_an_index, "defining property"),
+    ("layouts", "exp", f32, as_if_dense, "operand 0 transposed"),
+    ("offsets", "exp", f32, lambda x: x.as_strided(x.shape, x.stride(), 0).exp(), "odd offset"),
+    ("stride_zero", "exp", f32, lambda x: x.exp() * (0 not in x.stride()), "expanded"),
+    ("long_dimensions", "amax", f32, lambda x, **k: x[..., : 2**16].amax(**k), "n=65603"),
+    ("tails", "exp", f32, overruns, "outside the written tensor"),
+    ("empty", "mm", f32, skips_empty_sums, "k=0, out="),
+    ("special_values", "maximum", f32, lambda a, b: torch.fmax(a, b), "expected nan"),
+    ("precision", "log1p", f32, lambda x: (1 + x).log(), "every magnitude"),
+    ("rounding_ties", "add", bf16, truncates, "nearest even"),
+    ("wide_integers", "gt", i64, lambda a, b: a.double() > b.double(), r"past 2\^53"),
+    ("scalars_and_promotion", "mul", f32, host_scalar_at_zero, "CPU operand at an offset"),
+    ("call_history", "exp", f32, reuses_its_result(), "after later calls"),
+    ("aliasing", "t", f32, lambda x: x.t().clone(), "a write to the results"),
+    ("strides", "exp", f32, lambda x: x.exp().contiguous(), "the strides"),
+]
+
+
+@pytest.mark.parametrize(
+    ("test", "name", "dtype", "faulty", "message"), FAULTS, ids=[f"{f[0]}-{f[1]}" for f in FAULTS]
+)
+def test_a_fault_is_caught_by_the_test_of_its_kind(
+    run, monkeypatch, test, name, dtype, faulty, message
+):
+    run(test, name, dtype)
+    # Here the faulty device is the CPU, so what the CPU does has to be pinned.
+    execute = trial.Trial.execute
+
+    def on_true_cpu(self, placed, device):
+        own = self.op
+        self.op = own if device is self.device else operators()[name]
+        execute(self, placed, device)
+        self.op = own
+
+    monkeypatch.setattr(trial.Trial, "execute", on_true_cpu)
+    with pytest.raises(AssertionError, match=message) as failure:
+        run(test, name, dtype, faulty)
+    assert f"call: {name}(" in str(failure.value)
+
+
+def test_a_scalar_cache_with_too_few_digits_is_caught(run):
+    seen = {}
+
+    def clamp(x, *tensors, **bounds):
+        return x.clamp(*tensors, **{k: seen.setdefault(f"{v:f}", v) for k, v in bounds.items()})
+
+    with pytest.raises(AssertionError, match="after a nearby scalar"):
+        run("call_history", "clamp", f32, clamp)
+
+
+def test_a_wrong_gradient_is_caught(run):
+    def tanh(x):
+        return x.tanh().detach() + (x - x.detach()) * (1 - x.tanh().detach() ** 2) * 1.001
+
+    with pytest.raises(AssertionError, match="the gradient of operand 0"):
+        run("samples", "tanh", f32, tanh, backward=True)
+
+
+def test_ties_may_be_sorted_in_any_order(run):
+    def last_first(x, dim=-1, descending=False, stable=False):
+        if stable:
+            return torch.sort(x, dim=dim, descending=descending, stable=True)
+        values, indices = x.flip(dim).sort(dim=dim, descending=descending, stable=True)
+        return values, x.shape[dim] - 1 - indices
+
+    def sort(x, dim=-1, out=None, **kwargs):
+        results = last_first(x, dim, **kwargs)
+        return results if out is None else tuple(map(torch.Tensor.copy_, out, results))
+
+    run("precision", "sort", f32, sort)
+
+
+def test_a_missing_operator_keeps_its_exception(run):
+    def missing(x):
+        if x.dim() > 3:
+            raise NotImplementedError("Could not run 'aten::exp'")
+        return x.exp()
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trial.Trial, "_cpu_refuses", lambda *_: False)
+        with pytest.raises(NotImplementedError) as failure:
+            run("samples", "exp", f32, missing)
+    assert "call: exp(float32[2, 3, 4, 5])" in failure.value.__notes__[0]
+
+
+def test_a_looser_bound_is_used_only_as_far_as_it_goes_and_is_shown(run, monkeypatch):
+    monkeypatch.setattr(Adapter, "looser_bounds", {"exp:float32": (8, "a fast unit")})
+    facts.take()
+    run("offsets", "exp", f32, lambda x: x.exp() * (1 + 2e-6))
+    assert facts.take()["labels"] == ["exp needed its bound loosened 8 times: a fast unit"]
+    with pytest.raises(AssertionError):
+        run("offsets", "exp", f32, lambda x: x.exp() * (1 + 2e-5))
+
+
+def test_every_recipe_makes_a_call_that_torch_accepts():
+    for name in families.LISTED:
+        op = operators()[name]
+        subject = hostile.Subject(op, f32 if f32 in op.dtypes else i64, False, torch.device("cpu"))
+        calls = list(hostile.ordinary(subject))
+        assert len(calls) == len(subject.recipes)
+        for call in calls:
+            Expected(op, call, backward=False)
+
+
+def test_the_tables_name_real_operators_and_few_are_left_out():
+    tables = [*judges.PROPERTIES, *judges.PUBLIC_RESULTS, *plan.SMOKE, *judges.NOT_JUDGED]
+    tables += judges.VIEWS | judges.KEEP_LAYOUT | judges.IN_OWN_DTYPE | judges.IMPRECISE_IN_TORCH
+    assert set(tables) <= operators().keys()
+    assert len(judges.NOT_JUDGED) < 0.025 * len(operators())
+
+
+def test_an_unknown_operator_is_a_usage_error():
+    assert len(plan.chosen(["div"])) == 3
+    with pytest.raises(UsageError, match=r"Did you mean 'nn\.functional\.softplus'"):
+        plan.chosen(["nn.functional.softpuls"])
