@@ -1,5 +1,6 @@
 """Optimizers cope with every size and layout of parameter, and with missing gradients."""
 
+import pytest
 import torch
 
 from torch_conform import FLOATS, Layout, TestCase, case, level, parametrize, run_tests
@@ -12,6 +13,13 @@ SIZES = (1, 2, *(width + more for width in WIDTHS for more in (-1, 0, 1)))
 CHUNK = 65_536
 
 LAYOUTS = (Layout.TRANSPOSED, Layout.STEPPED, Layout.OFFSET)
+
+# No device is to blame for this, so it is in no device's list of known failures.
+NO_BUFFER = pytest.mark.xfail(
+    reason="fused SGD makes momentum buffers only if no parameter has one yet",
+    raises=TypeError,
+    strict=False,
+)
 
 
 class TestSizes(TestCase):
@@ -76,6 +84,14 @@ class TestMissingGradients(TestCase):
         trial = Trial(recipe, parameters(dtype, [(7, 19)] * 3))
         for present in ({0, 1}, {1}, set(), {0, 1}):
             trial.step([g if i in present else None for i, g in enumerate(trial.gradients())])
+
+    @level("standard")
+    @parametrize(recipe=[case(r, NO_BUFFER) if r.name == "sgd-fused" else r for r in OPTIMIZERS])
+    @parametrize(dtype=[torch.float32])
+    def test_a_parameter_may_get_its_first_one_late(self, recipe, dtype):
+        trial = Trial(recipe, parameters(dtype))
+        trial.step([trial.gradients()[0], None])
+        trial.run(steps=2)
 
 
 if __name__ == "__main__":
