@@ -11,7 +11,7 @@ run: .venv/run.stamp
 	$(BIN)/python run_tests.py --device cpu --level smoke $(ARGS)
 
 test: .venv/dev.stamp
-	$(BIN)/python -m pytest tests -n auto --dist worksteal $(ARGS)
+	$(BIN)/python -m pytest tests -n auto --dist loadfile $(ARGS)
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff check .

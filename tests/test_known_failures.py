@@ -1,0 +1,103 @@
+"""The known-failure file: what its entries match, and how a wrong file is refused."""
+
+import pytest
+
+from torch_conform.errors import UsageError
+from torch_conform.locations import DEVICES
+from torch_conform.results import expectations
+from torch_conform.results.records import Status
+
+ID = "suites/a/test_a.py::TestA::test_b[float16-2x3]"
+ENTRY = '[[known]]\npattern = "*"\nstatus = "fail"\nreason = "why"\n'
+IDENTITY = {"torch": "2.13.0a0+git123", "triton": None, "chip": "Ascend910B3"}
+
+
+def explains(text, status=Status.FAIL):
+    known = expectations.Expectations(expectations.parse(text, "known.toml"), IDENTITY)
+    return known.explaining(ID, status) is not None
+
+
+@pytest.mark.parametrize(
+    ("pattern", "matches"),
+    [
+        (ID, True),
+        ("test_a.py::TestA::test_b[float16-2x3]", True),
+        ("a/test_a.py::*", True),
+        ("*[float16-*]", True),
+        ("*test_b*16*3]", True),
+        ("_a.py::*", False),
+        ("suites/a/test_a.py", False),
+        ("*test_b", False),
+        ("*[bfloat16-*]", False),
+        ("*[f]*", False),
+        ("*t" * 40 + "x", False),
+    ],
+)
+def test_patterns(pattern, matches):
+    assert explains(ENTRY.replace("*", pattern)) is matches
+
+
+@pytest.mark.parametrize(
+    ("condition", "holds"),
+    [
+        ('torch = ">=2.13,<2.14.1"', True),
+        ('torch = "==2.13.*"', True),
+        ('torch = "<2.13"', False),
+        ('triton = ">=3"', False),
+        ('chip = "ascend910*"', True),
+        ('chip = "Ascend310*"', False),
+    ],
+)
+def test_conditions(condition, holds):
+    assert explains(ENTRY + condition) is holds
+
+
+def test_an_entry_does_not_hide_another_kind_of_failure():
+    assert not explains(ENTRY, Status.CRASH)
+    assert explains(ENTRY.replace('"fail"', '["fail", "crash"]'), Status.CRASH)
+
+
+def test_a_file_as_windows_saves_it_reads_the_same(tmp_path):
+    path = tmp_path / "known.toml"
+    path.write_bytes(ENTRY.replace("fail", "Fail").replace("\n", "\r\n").encode("utf-8-sig"))
+    assert expectations.load(path) == expectations.parse(ENTRY, str(path))
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (ENTRY.replace("reason", "reasn"), "entry 1: unknown key 'reasn'. Did you mean 'reason'"),
+        (ENTRY + ENTRY.replace('reason = "why"', ""), "entry 2: 'reason' is missing"),
+        (ENTRY.replace("fail", "failed"), "Did you mean 'fail'"),
+        (ENTRY.replace('"why"', '" "'), "not empty"),
+        (ENTRY + 'torch = "2.13"', "no version range"),
+        (ENTRY + "torch = 2.13", "text in quotes"),
+        (ENTRY.replace("[[known]]", "[known]"), "double brackets"),
+        (ENTRY.replace('"why"', "why"), "line 4"),
+        ("format = 2", "this version reads 1"),
+        (ENTRY.encode("utf-16"), "save it as UTF-8"),
+        (None, "No such file"),
+    ],
+)
+def test_a_wrong_file_is_refused_with_its_name_and_the_cause(tmp_path, content, words):
+    path = tmp_path / "known.toml"
+    if content:
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    with pytest.raises(UsageError) as refusal:
+        expectations.load(path)
+    assert str(path) in str(refusal.value)
+    assert words in str(refusal.value)
+
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
+    with (path := tmp_path / "known.toml").open("wb") as file:
+        file.truncate(expectations.SIZE_LIMIT + 1)
+    with pytest.raises(UsageError, match="64 MB"):
+        expectations.load(path)
+
+
+@pytest.mark.parametrize("path", sorted(DEVICES.glob("*.toml")), ids=lambda path: path.name)
+def test_each_shipped_entry_names_a_test_file_that_exists(path):
+    for entry in expectations.load(path):
+        for pattern in entry.patterns:
+            assert list(DEVICES.parent.glob(pattern.partition("::")[0])), pattern
