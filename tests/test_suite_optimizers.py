@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from torch_conform import FLOATS
+from torch_conform import FLOATS, Layout
 from torch_conform.device import target
 from torch_conform.testing.optimizer_recipes import OPTIMIZERS
 from torch_conform.testing.optimizer_trial import Trial, parameters
@@ -98,3 +98,13 @@ def test_a_form_that_torch_does_not_offer_is_a_skip(monkeypatch):
     monkeypatch.setattr(module, "_get_fused_kernels_supported_devices", lambda: ["cuda"])
     with pytest.raises(pytest.skip.Exception, match="torch offers no fused AdamW for cpu"):
         warmed_up("adamw-fused")
+
+
+@pytest.mark.parametrize(
+    ("layout", "outcome"),
+    [(Layout.STEPPED, pytest.skip.Exception), (Layout.CONTIGUOUS, RuntimeError)],
+)
+def test_only_an_unusual_layout_may_be_refused(layout, outcome):
+    trial = Trial(RECIPES["sgd-fused"], parameters(torch.float32), layout=layout)
+    with pytest.raises(outcome), trial.expecting(trial.gradients()):
+        raise RuntimeError("Expected at::native::check_fast_path_restrictions(...) to be true")

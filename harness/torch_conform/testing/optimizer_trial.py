@@ -27,6 +27,7 @@ Gradients = Sequence[Tensor | None]
 
 #: Both are longer than a vector register, and leave a tail.
 SHAPES = ((7, 19), (11, 6))
+_LAYOUT_REFUSALS = ("same dtype, device, and layout", "check_fast_path_restrictions")
 _FORM_OPTIONS = ("params", "foreach", "fused", "capturable")
 
 
@@ -126,7 +127,7 @@ class Trial:
     def _refuses_layout(self, error: Exception) -> bool:
         tensors = [t for p in self.parameters for t in (p, p.grad) if t is not None]
         unusual = not all(tensor.is_contiguous() for tensor in tensors)
-        return unusual and "same dtype, device, and layout" in str(error)
+        return unusual and any(wording in str(error) for wording in _LAYOUT_REFUSALS)
 
     def _options(self, index: int) -> dict[str, Any]:
         groups = self.optimizer.param_groups
