@@ -105,10 +105,10 @@ def files(scratch: Path, device: str) -> Iterator[Row]:
         scratch / "theirs", 20, THEIRS.format(tests=tests(", device", "device"), device=device)
     )
     timed(theirs, "test_0.py")  # so that no one pays for a cold disk
-    conform(ours, device, 200)
+    timed(ours, "test_0.py", "--device", device)
     baseline = sum(timed(theirs, path.name)[0] for path in theirs.glob("test_*.py"))
     unprotected = bare_pytest(ours, "-ptorch_conform.testing.standalone", "--device", device)
-    isolated, unchanged = conform(ours, device, 200)[0], conform(theirs, device, 200)[0]
+    isolated, _ = conform(ours, device, 200)
     yield "20 files of 10 tests, `python test_x.py` each on PyTorch's base", f"{baseline:.1f} s"
     yield "the same tests, one unprotected pytest process", f"{unprotected:.1f} s"
     yield (
@@ -116,10 +116,13 @@ def files(scratch: Path, device: str) -> Iterator[Row]:
         f"{isolated:.1f} s: {baseline / isolated:.1f} times as fast as PyTorch's, "
         f"{isolated / unprotected:.2f} times pytest's time",
     )
-    yield (
-        "PyTorch's files unchanged, `torch-conform run -j1`",
-        f"{unchanged:.1f} s: {baseline / unchanged:.1f} times as fast",
-    )
+    # Elsewhere PyTorch's base initialises the device on import, so it cannot be forked from.
+    if device == "cpu":
+        unchanged, _ = conform(theirs, device, 200)
+        yield (
+            "PyTorch's files unchanged, `torch-conform run -j1`",
+            f"{unchanged:.1f} s: {baseline / unchanged:.1f} times as fast",
+        )
 
 
 def many(scratch: Path, device: str) -> Iterator[Row]:

@@ -66,6 +66,22 @@ def test_a_fallback_to_the_cpu_is_shown(run):
     assert label in run.output
 
 
+def test_a_fallback_can_be_forbidden_though_the_back_end_warns_once(project):
+    project.write(
+        test_a="""
+        import functools, pytest, warnings
+        @functools.cache
+        def falls_back(): warnings.warn("'aten::foo' will fall back to run on the CPU")
+        @pytest.mark.parametrize("index", range(2))
+        def test_falls_back(index): falls_back()
+        def test_other_warning(): warnings.warn("harmless")
+        """
+    )
+    run = project.run(".", "--no-fallback", "--reruns=0", device="sim")
+    assert list(run.statuses().values()) == ["fail", "fail", "pass"]
+    assert run["test_falls_back[1]"]["labels"] == ["aten::foo fell back to the CPU"]
+
+
 def ruin_a_card(project, cards, *arguments):
     project.write(
         test_a=STEPPED

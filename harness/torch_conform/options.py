@@ -32,6 +32,7 @@ class Selection:
     ops: tuple[str, ...] = ()
     dtypes: tuple[str, ...] = ()
     seed: int = 0
+    no_fallback: bool = False
 
     @classmethod
     def from_arguments(cls, arguments: argparse.Namespace) -> Self:
@@ -41,6 +42,7 @@ class Selection:
             ops=tuple(sorted(set(arguments.op or ()))),
             dtypes=tuple(sorted(dtypes)),
             seed=arguments.seed or cls.seed,
+            no_fallback=bool(arguments.no_fallback),
         )
 
 
@@ -102,6 +104,12 @@ def add_selection_options(add: Callable[..., object]) -> None:
     add("--op", action="append", metavar="NAME", help="only this operator; may be repeated")
     add("--dtype", action="append", metavar="NAME", help="only this dtype; may be repeated")
     add("--seed", type=int, metavar="N", help="varies every test's inputs (default: 0)")
+    add(
+        "--no-fallback",
+        action="store_true",
+        default=None,
+        help="fail a test in which the back end runs an operator on the CPU",
+    )
     add(
         "--expect",
         action="append",

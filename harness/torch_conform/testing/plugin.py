@@ -19,6 +19,7 @@ import pytest
 import torch
 
 from torch_conform.device.target import Target
+from torch_conform.errors import UsageError
 from torch_conform.options import Selection
 from torch_conform.results import facts
 from torch_conform.results.text import describe, first_line
@@ -39,8 +40,12 @@ class DevicePlugin:
         self._collection = Collection(selection)
         self._guard = StateGuard(target.adapter)
         self._watched: set[pytest.Item | pytest.Class] = set()
-        #: Why no more tests can run in this process.
+        #: Why the device can no longer be used in this process.
         self.device_fault: str | None = None
+        #: Back ends warn of each fallback only once, so only a new process shows the next one.
+        self.has_refused_a_fallback = False
+        if selection.no_fallback and not target.adapter.fallback_warning:
+            raise UsageError(f"--no-fallback: the {target.adapter.name} adapter cannot see one")
         upstream.restrict_to(target.adapter.device_type)
 
     def pytest_configure(self, config: pytest.Config) -> None:
@@ -111,6 +116,9 @@ class DevicePlugin:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         __tracebackhide__ = True
         device = self._target.device
+        if self._selection.no_fallback:
+            # As an error, it has the stack of the call. pytest restores the filters afterwards.
+            warnings.filterwarnings("error", f"(?s).*(?:{self._target.adapter.fallback_warning})")
         if upstream.may_ignore_the_device(item, device):
             with upstream.DeviceWatch(device) as watch:
                 yield
@@ -154,6 +162,8 @@ class DevicePlugin:
         report = yield
         if call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
             item.stash[_FAILED] = True
+            if call.excinfo.errisinstance(Warning) and self._note_fallback(str(call.excinfo.value)):
+                self.has_refused_a_fallback = True
             report.conform_status, report.conform_reason = map(
                 str, classify(call.excinfo.value, item.path, self._target.adapter)
             )
@@ -165,10 +175,15 @@ class DevicePlugin:
         return report
 
     def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
-        pattern, text = self._target.adapter.fallback_warning, str(warning_message.message)
-        if pattern and re.search(pattern, text):
-            operator = re.search(r"\w+::[\w.]*\w", text)
-            facts.label(f"{operator[0] if operator else 'an operator'} fell back to the CPU")
+        self._note_fallback(str(warning_message.message))
+
+    def _note_fallback(self, warning: str) -> bool:
+        pattern = self._target.adapter.fallback_warning
+        if not pattern or not re.search(pattern, warning):
+            return False
+        operator = re.search(r"\w+::[\w.]*\w", warning)
+        facts.label(f"{operator[0] if operator else 'an operator'} fell back to the CPU")
+        return True
 
 
 def seed_for(item: pytest.Item, run_seed: int) -> int:

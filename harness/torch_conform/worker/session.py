@@ -205,10 +205,8 @@ class Session:
         started = time.perf_counter()
         try:
             item.ihook.pytest_runtest_protocol(item=item, nextitem=items.get(step.following or ""))
-            result, spent = (
-                result_from(test_id, item, self._reports),
-                bool(self._plugin.device_fault),
-            )
+            result = result_from(test_id, item, self._reports)
+            spent = bool(self._plugin.device_fault) or self._plugin.has_refused_a_fallback
         except BaseException as error:  # such as KeyboardInterrupt and pytest.exit
             reason = first_line(f"the test tried to stop pytest: {describe(error)}")
             result, spent = Result(test_id, Status.FAIL, reason), True
