@@ -50,7 +50,11 @@ def expected_after(
         else:
             change = (value.value - before.get(key, 0)).abs()
             largest = change.max().item() if change.numel() else 0.0
-            expected[key] = replace(value, bound=value.bound + relative * largest, dtype=dtype)
+            bound = value.bound + relative * largest
+            if key == "ax":
+                # Where the unfused ASGD copies p, the foreach form computes ax + 1 * (p - ax).
+                bound = bound + unit_roundoff(dtype) * (change + value.value.abs())
+            expected[key] = replace(value, bound=bound, dtype=dtype)
     return expected
 
 
