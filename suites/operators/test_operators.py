@@ -6,7 +6,7 @@ import pytest
 from torch import bfloat16, complex64, float16, float32, int32, int64, uint8
 
 from torch_conform import requires, run_tests
-from torch_conform.operators import checks, hostile, plan
+from torch_conform.operators import checks, hostile, plan, scalars
 from torch_conform.operators.families import family_of
 from torch_conform.operators.judges import CORRECTLY_ROUNDED, KEEP_LAYOUT, READ_STORAGE, VIEWS
 from torch_conform.operators.memory import Placement
@@ -99,19 +99,19 @@ def test_rounding_ties(subject):
 @for_each_operator((int64, int32, uint8), full=INTEGERS, where=family_of)
 def test_wide_integers(subject):
     """Integers keep all of their digits, which a float or a narrower integer would not."""
-    checks.check_every_form(subject, hostile.wide_integers(subject))
+    checks.check_every_form(subject, scalars.wide_integers(subject))
 
 
-@for_each_operator((float32, float16, bfloat16, int64, int32, uint8), where=hostile.takes_scalars)
+@for_each_operator((*FLOATS, int64, int32, uint8), where=scalars.takes_scalars)
 def test_scalars_and_promotion(subject):
     """An operand may be a Python number, a 0-dim tensor or a tensor of another dtype."""
-    checks.check_every_form(subject, hostile.scalars_and_mixed_dtypes(subject))
+    checks.check_every_form(subject, scalars.scalars_and_mixed_dtypes(subject))
 
 
 @for_each_operator((float32,), backward=(float32,), full=FLOATS)
 def test_call_history(subject):
     """A call does not depend on the calls before it, nor disturb their results."""
-    checks.check_in_sequence(subject, hostile.nearby(subject))
+    checks.check_in_sequence(subject, scalars.nearby(subject))
 
 
 @for_each_operator((float32,), full=(float32, int64, complex64))

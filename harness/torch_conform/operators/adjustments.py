@@ -26,6 +26,9 @@ def adjusted(op: Operator, call: Call, backward: bool) -> Call:
         _insist_on_whole_steps(op, call)
     if op.name == "nn.functional.soft_margin_loss":
         call = call.with_tensor(1, call.tensors[1].sign())  # as its documentation asks
+    if backward and "grid_sample" in op.name and call.tensors[1].element_size() == 2:
+        # The grid's gradient jumps at each pixel, and 16 bits cannot say on which side a point is.
+        call = call.with_tensors([call.tensors[0], call.tensors[1].detach()])
     if op.name == "byte" and call.tensors[0].dtype.is_signed:
         # C++ leaves the cast of a negative float to an unsigned type undefined.
         call = call.with_tensor(0, call.tensors[0].abs().to(call.tensors[0].dtype))

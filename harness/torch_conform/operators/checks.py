@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_conform.device.capabilities import dtype_name
+from torch_conform.device.target import current_target
 from torch_conform.operators import adjustments, judges
 from torch_conform.operators.calls import Call
 from torch_conform.operators.expected import NotApplicableError
@@ -97,7 +98,7 @@ def check_in_sequence(subject: Subject, calls: Iterable[Call]) -> None:
     earlier: list[tuple[Trial, Run]] = []
     with refusal_allowed(subject):
         for trial in trials(subject, calls):
-            if earlier and not trial.expected.is_random:
+            if earlier and subject.op.name not in judges.READ_STORAGE:
                 _check_in_same_memory(trial, earlier[-1][0])
             if run := trial.check():
                 earlier.append((trial, run))
@@ -145,6 +146,7 @@ def check_aliasing(subject: Subject, calls: Iterable[Call]) -> None:
             if trial.expected.has_values and (run := trial.check()):
                 on_cpu = trial.prepare(PLAINLY, CPU)
                 trial.execute(on_cpu, CPU)
+                current_target().synchronize()  # a back end that records a graph ends it here
                 with trial.blamed(run):
                     for (what, got), (_, wanted) in zip(
                         _sharing(run), _sharing(on_cpu), strict=True

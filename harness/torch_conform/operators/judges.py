@@ -50,7 +50,7 @@ CHOOSE_AMONG_TIES = names(
 IMPRECISE_IN_TORCH = names(
     """
     cumprod cumsum cumulative_trapezoid erf F.adaptive_avg_pool3d F.grid_sample grid_sampler_2d
-    grid_sampler_3d logcumsumexp masked.cumprod masked.cumsum nanmean nansum
+    grid_sampler_3d logcumsumexp masked.cumprod masked.cumsum nanmean nansum special.i0e
     """
 )
 

@@ -113,6 +113,12 @@ def every_magnitude(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     return _signs(shape) * _uniform(shape, -reach, reach).exp2()
 
 
+def extreme(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """Their squares overflow or underflow."""
+    reach = math.log2(torch.finfo(dtype).max)
+    return _signs(shape) * (_signs(shape) * _uniform(shape, 0.55 * reach, 0.9 * reach)).exp2()
+
+
 def up_to_a_hundred(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     return _signs(shape) * _uniform(shape, 0, 10).square()
 
@@ -138,6 +144,11 @@ def past(bits: int) -> Style:
 
     style.__name__ = f"past 2^{bits}"
     return style
+
+
+def far_integer(dtype: torch.dtype) -> int:
+    """One that the dtype holds, and that a float of the same width would round."""
+    return {torch.int64: 2**55 + 1, torch.int32: 2**25 + 1}.get(dtype, 11)
 
 
 def special_values(dtype: torch.dtype) -> list[float]:

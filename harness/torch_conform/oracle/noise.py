@@ -107,6 +107,8 @@ class Noise(TorchDispatchMode):
             result = func(*map(self._scalar, args), **kwargs)
             if name == "erf" and self._sum_unit > self._wide_unit:
                 self._cancel(result)
+            elif name == "erf" and self._inside:
+                self._round(result, rules.FUSED_ERF_ULPS * self._wide_unit)
             roundings = 2 if name == "pow" else 1  # a cube is two products
             return self._round(result, roundings * self._unit + rules.ULPS[name] * self._wide_unit)
         return self._stable(func, name, args, kwargs)
@@ -144,6 +146,7 @@ class Noise(TorchDispatchMode):
             return self._unit + 2 * math.sqrt(count) * step
 
         inward = amount([]) + rules.RECURRENCE_ULPS * self._wide_unit * ("_polynomial_" in name)
+        inward += math.sqrt(rules.scattered_taps(name, args)) * self._unit
         kept = written + _arguments_named(func, "is_target")  # flags, though they are floats
         moved = [a if i in kept else self._moved(a, inward) for i, a in enumerate(args)]
         result = func(*moved, **{key: self._scalar(value) for key, value in kwargs.items()})
@@ -158,9 +161,7 @@ class Noise(TorchDispatchMode):
                 self._blur(tensor, name, outward, inputs)
             self._round(
                 tensor,
-                self._unit
-                + outward
-                + rules.MORE_ULPS.get(name, rules.OTHER_ULPS) * self._wide_unit,
+                self._unit + outward + rules.MORE_ULPS.get(name, rules.OTHER_ULPS) * self._sum_unit,
             )
         return result
 

@@ -66,13 +66,16 @@ ULPS = {
     ),
 }
 OTHER_ULPS = 8
+# What `erf` may add to that inside GELU, where it is usually a short polynomial.
+FUSED_ERF_ULPS = 8
 # Each takes a difference of large logarithms, or of the edges of a bin.
 MORE_ULPS = dict.fromkeys(_names("_histogramdd_from_bin_cts histogram igamma igammac"), 256)
 
 # These begin the names of functions that are differences of terms near 1 or larger, so that their
 # error near a zero is absolute.
 CANCELLING = (
-    *("digamma", "lgamma", "mvlgamma", "special_airy", "special_bessel", "special_spherical"),
+    *("digamma", "igammac", "lgamma", "mvlgamma"),
+    *("special_airy", "special_bessel", "special_spherical"),
     *("special_chebyshev", "special_shifted", "special_laguerre", "special_legendre"),
 )
 CANCELLING_ULPS = 64
@@ -148,6 +151,13 @@ def terms(name: str, args: Sequence[Any], inputs: list[Tensor], outputs: list[Te
         # A factorisation passes over the matrix once for each row.
         sizes += [min(tensor.shape[-2:]) ** 2 for tensor in inputs if tensor.dim() > 1]
     return max([shrinkage, *sizes])
+
+
+def scattered_taps(name: str, args: Sequence[Any]) -> int:
+    """A transposed convolution may add up the taps of its kernel in the tensor's own dtype."""
+    if name == "convolution_backward":
+        return math.prod(args[2].shape[2:])
+    return math.prod(args[1].shape[2:]) if name == "convolution" and args[6] else 0
 
 
 def _collisions(name: str, args: Sequence[Any]) -> int:

@@ -30,6 +30,10 @@ ELEMENTWISE = Family(
             lambda t: call(t(5, 37), max=t.number(0.5)),
             lambda t: call(t(2, 3, 4, 5), t(2, 3, 4, 5), t(4, 5)),
         ],
+        "fill": [
+            lambda t, rows=5, n=37: call(t(rows, n), t.number(2.5)),
+            lambda t: call(t(2, 3, 4, 5), t()),
+        ],
         "lerp": [
             lambda t, rows=5, n=37: call(t(rows, n), t(rows, n), 0.25),
             lambda t: call(t(2, 3, 4, 5), t(2, 3, 4, 5), t(4, 5)),
@@ -42,14 +46,18 @@ ELEMENTWISE = Family(
         "where": [
             lambda t, rows=5, n=37: call(t(rows, n), t.mask(rows, n), t(rows, n)),
             lambda t: call(t(2, 3, 4, 5), t.mask(3, 1, 5), t(4, 5)),
+            lambda t: call(t(5, 37), t.mask(5, 37), t()),
         ],
         "F.gelu": [
             lambda t, rows=5, n=37: call(t(rows, n)),
             lambda t: call(t(2, 3, 4, 5), approximate="tanh"),
         ],
         "F.glu": [lambda t, rows=5, n=37: call(t(rows, 2 * n))],
-        "F.hardswish": [lambda t, rows=5, n=37: call(t(rows, n))],
-        "F.leaky_relu": [lambda t, rows=5, n=37: call(t(rows, n), 0.125)],
+        "F.hardswish": [lambda t, rows=5, n=37: call(t(rows, n)), lambda t: call(t(2, 3, 4, 5))],
+        "F.leaky_relu": [
+            lambda t, rows=5, n=37: call(t(rows, n), 0.125),
+            lambda t: call(t(2, 3, 4, 5)),
+        ],
         "F.prelu": [lambda t, rows=5, c=7, n=9: call(t(rows, c, n), t(c))],
         "F.softplus": [
             lambda t, rows=5, n=37: call(t(rows, n)),
@@ -59,6 +67,14 @@ ELEMENTWISE = Family(
             lambda t, rows=5, n=37: call(t(rows, n), t.mask(rows, n), 1.25)
         ],
     },
+)
+
+# Their simplest formulas overflow or underflow on the way to a result that does neither.
+WHOLE_RANGE = names(
+    """
+    acosh asinh atan atan2 cos div.no_rounding_mode F.softplus hypot log log10 log1p log2 logaddexp
+    reciprocal rsqrt sigmoid sin sqrt tanh
+    """
 )
 
 # The result is defined, or the kernel's loop ends, only for such operands.
@@ -94,6 +110,8 @@ def function_recipes(op: Operator, dtype: torch.dtype) -> list[Recipe]:
     templates: dict[str, Call] = {}
     for sample in samples(op, dtype, backward=False, seed=0, limit=24):
         rest = call(*sample.args[len(limits) :], **sample.kwargs)
+        if "alpha" in rest.kwargs and dtype.is_floating_point:
+            rest.kwargs["alpha"] = 0.75
         if not rest.tensors and "memory_format" not in rest.kwargs:
             templates.setdefault(str(rest), rest)
     first, *others = list(templates.values())[:2] or [call()]

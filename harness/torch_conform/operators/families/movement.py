@@ -86,6 +86,7 @@ COPY = Family(
             lambda t, rows=5, n=37: call(t(rows, n), t(rows, n)),
             lambda t: call(t(2, 3, 4, 5), t(2, 3, 4, 5)),
             lambda t: call(t(2, 3, 4, 5), t(3, 1, 5)),
+            lambda t: call(t(5, 37), t()),
         ],
         "clone contiguous flatten ones_like zero_ zeros_like": [
             lambda t, rows=5, n=37: call(t(rows, n)),
@@ -123,6 +124,7 @@ FACTORY = Family(
         "arange": [
             lambda t, n=37: call(n, **t.options),
             lambda t, n=37: call(-n, 2 * n, 3, **t.options),
+            lambda t: call(far := values.far_integer(t.dtype), far + 37, **t.options),
         ],
         "linspace": [lambda t, n=37: call(1, n, n, **t.options)],
         "ones zeros": [lambda t, rows=5, n=37: call((rows, n), **t.options)],

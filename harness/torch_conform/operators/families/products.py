@@ -62,7 +62,7 @@ MATMUL = Family(
 
 # Fast algorithms smear a NaN or an infinity over its neighbours.
 CONVOLUTION = Family(
-    styles=_STRAINS,
+    styles=(values.large_mean, values.huge),
     long_styles=(values.one_sign,),
     specials=(),
     recipes={
