@@ -36,8 +36,10 @@ class Placement:
 def placement_of(needs: Needs, cards: int) -> Placement:
     if needs.cards > cards:
         return Placement()  # any worker can say that it is skipped
-    most = min(max(needs.cards, needs.ranks), cards)
-    return Placement(needs.cards, most, most > 1 or needs.whole_card or needs.memory_gb > 0)
+    wanted = max(needs.cards, needs.ranks)
+    # Ranks that must share a card wait for each other's turns on it, so no one else may take any.
+    alone = wanted > 1 or needs.whole_card or needs.memory_gb > 0
+    return Placement(needs.cards, min(wanted, cards), alone)
 
 
 def parts_of(
