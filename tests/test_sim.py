@@ -124,14 +124,6 @@ def test_training_follows_the_cpu(mode):
     assert_same(*weights)
 
 
-@in_child
-def test_fused_sgd_updates_every_16_bit_element():
-    parameter = torch.zeros(67, dtype=torch.bfloat16, device="sim")
-    parameter.grad = torch.ones_like(parameter)
-    torch.optim.SGD([parameter], lr=1.0, fused=True).step()
-    assert parameter.tolist() == [-1] * 67
-
-
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
 @in_child
 def test_recurrent_layers_follow_the_cpu(kind):

@@ -11,7 +11,7 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 
 from torch_conform.sim import autocast, memory, recurrent
 from torch_conform.sim.catalogue import chosen_faults
-from torch_conform.sim.kernel import Float32Kernel, Kernel, MetadataKernel
+from torch_conform.sim.kernel import Kernel, MetadataKernel
 from torch_conform.sim.module import SimModule
 from torch_conform.sim.planting import plant
 
@@ -73,8 +73,6 @@ def _kernels() -> dict[str, Callable[..., Any]]:
         name: Kernel(name) for name in (*names, *(f"aten::{name}" for name in _WHOLE))
     }
     kernels |= {f"aten::{name}": MetadataKernel(f"aten::{name}") for name in _METADATA_ONLY}
-    # Before torch 2.14, the CPU's own skips most elements of a 16-bit parameter.
-    kernels |= {name: Float32Kernel(name) for name in names if "_fused_sgd_" in name}
     return kernels | {
         "aten::empty.memory_format": partial(_allocate, torch.empty),
         "aten::empty_strided": partial(_allocate, torch.empty_strided),

@@ -37,6 +37,12 @@ class Fault:
     #: The `op_db` entries that reach those kernels, or else the suites that do.
     ops: Sequence[str] = ()
     suites: Sequence[str] = ()
+    #: Narrows those suites, as -k does.
+    keyword: str = "test"
+    #: Whether it can spoil later tests, in which it does not fire.
+    lingers: bool = False
+    #: Whether `selfcheck --quick` plants it. It must then fire in float32.
+    quick: bool = False
 
 
 @cache

@@ -148,20 +148,6 @@ class MetadataKernel(Kernel):
         return self.operator.redispatch(memory.CPU_KEYS, *args, **kwargs)
 
 
-class Float32Kernel(Kernel):
-    """Updates lists of 16-bit tensors by way of float32 copies."""
-
-    def run(self, arguments: Arguments) -> Any:
-        lists = {name: arguments[name] for name in self.signature.written}
-        wide = {
-            name: [t.float() if t.itemsize == 2 else t for t in tensors]
-            for name, tensors in lists.items()
-        }
-        super().run(arguments | wide)
-        for tensor, values in zip(tree_leaves(lists), tree_leaves(wide), strict=True):
-            tensor.copy_(values)
-
-
 def _to_device(result: Any, originals: Originals) -> Any:
     if isinstance(result, Tensor):
         if id(result) in originals:
