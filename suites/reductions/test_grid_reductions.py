@@ -118,7 +118,7 @@ TABLE = {
 BUSY_BARRIERS = ("all_reduce_3_row_by_row", "all_reduce_whole_device", "reentrant", "welford_2")
 # The interpreter rounds to bfloat16 wrongly, and takes a tenth of a second over each barrier.
 NOT_INTERPRETED = ("all_reduce_1_bfloat16", "all_reduce_3_row_by_row", "all_reduce_whole_device")
-SMOKE = ("all_reduce_1", "welford_1", "group_all_reduce_3")
+SMOKE = ("all_reduce_1", "group_all_reduce_1")
 
 
 def rows(*, smoke=(), triton=False):

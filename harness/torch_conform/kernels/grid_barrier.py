@@ -81,7 +81,7 @@ class Grid:
 
     def openings(self) -> int:
         """How many barriers the first team has passed, as counted on the device."""
-        return int(self.barriers.cpu()[0, 0]) // _OPENING.value
+        return int(self.barriers.cpu()[0, 0]) // int(_OPENING.value)
 
     def check(self) -> None:
         """Waits for the device, and raises if any barrier so far has failed."""

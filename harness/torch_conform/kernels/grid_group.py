@@ -130,6 +130,9 @@ class Group:
         )
 
         def launch(first_round: int, end_round: int, reduce: bool, finish: bool) -> None:
+            if triton.knobs.runtime.interpret:
+                # With NumPy 2.4, the interpreter of Triton 3.6 can loop only between constants.
+                first_round, end_round = tl.constexpr(first_round), tl.constexpr(end_round)
             reduce_and_finish[plan.splits, plan.teams](
                 *(operands, reducers, *writers, aside, grid.barriers),
                 *(

@@ -105,7 +105,7 @@ def _accumulate(
 def _include(
     reducers: tl.tuple, states: tl.tuple, values: tl.tuple, inside: tl.tensor, step: tl.tensor
 ) -> tl.tuple:
-    updated = ()
+    updated: tl.tuple = ()
     for i in tl.static_range(len(reducers)):
         term = reducers[i].term(*[values[pick] for pick in reducers[i].picks])
         updated += (include(reducers[i].op, states[i], term, inside, step),)
@@ -129,7 +129,7 @@ def _gather(reducers: tl.tuple, slots: tl.tensor, PLAN: Plan) -> tl.tuple:
     splits = tl.arange(0, PLAN.padded_splits)[None, :]
     real = splits < PLAN.splits
     counts = tl.where(real, terms_in(splits * PLAN.tile_reduced, PLAN.tile_reduced, PLAN), 0)
-    totals = ()
+    totals: tl.tuple = ()
     for i in tl.static_range(len(reducers)):
         partials = reducers[i].partials + slots + splits
         # Past this unit's own cache. `volatile` would do too, but Triton 3.6 repeats such loads.

@@ -19,7 +19,7 @@ def locate(kept: tl.tensor, step: tl.tensor, LAST: tl.constexpr, PLAN: Plan) -> 
 
 @triton.jit
 def load(pointers: tl.tuple, offsets: tl.tensor, mask: tl.tensor, EVICT: tl.constexpr) -> tl.tuple:
-    tiles = ()
+    tiles: tl.tuple = ()
     for i in tl.static_range(len(pointers)):
         tiles += (tl.load(pointers[i] + offsets, mask, 0, eviction_policy=EVICT),)
     return tiles
@@ -28,7 +28,7 @@ def load(pointers: tl.tuple, offsets: tl.tensor, mask: tl.tensor, EVICT: tl.cons
 @triton.jit
 def hold(tensors: tl.tuple, kept: tl.tensor, PLAN: Plan) -> tl.tuple:
     """The tiles of the last steps, which stay in registers across the barrier."""
-    held = ()
+    held: tl.tuple = ()
     for step in tl.static_range(PLAN.streamed, PLAN.steps):
         offsets, inside = locate(kept, step, step == PLAN.steps - 1, PLAN)
         held += (load(tensors, offsets, inside & (kept < PLAN.kept), "evict_first"),)
@@ -38,7 +38,7 @@ def hold(tensors: tl.tuple, kept: tl.tensor, PLAN: Plan) -> tl.tuple:
 @triton.jit
 def widened(tiles: tl.tuple) -> tl.tuple:
     """Arithmetic on 16-bit floats is done in float32."""
-    wide = ()
+    wide: tl.tuple = ()
     for i in tl.static_range(len(tiles)):
         if tiles[i].dtype == tl.float16 or tiles[i].dtype == tl.bfloat16:
             wide += (tiles[i].to(tl.float32),)
