@@ -1,6 +1,8 @@
 """Measures what isolation costs, side by side with PyTorch's runner and with bare pytest.
 
 python benchmarks/runner.py --device cpu [files] [many] [scale] [crashes]
+
+On a rented card, BASELINE_SECONDS limits the time that goes on PyTorch's 20 identical files.
 """
 
 import argparse
@@ -106,10 +108,14 @@ def files(scratch: Path, device: str) -> Iterator[Row]:
     )
     timed(theirs, "test_0.py")  # so that no one pays for a cold disk
     timed(ours, "test_0.py", "--device", device)
-    baseline = sum(timed(theirs, path.name)[0] for path in theirs.glob("test_*.py"))
     unprotected = bare_pytest(ours, "-ptorch_conform.testing.standalone", "--device", device)
     isolated, _ = conform(ours, device, 200)
-    yield "20 files of 10 tests, `python test_x.py` each on PyTorch's base", f"{baseline:.1f} s"
+    each: list[float] = []
+    while len(each) < 20 and sum(each) < float(os.environ.get("BASELINE_SECONDS", "inf")):
+        each.append(timed(theirs, f"test_{len(each)}.py")[0])
+    baseline = sum(each) * 20 / len(each)
+    scaled = f", scaled from {len(each)} files" if len(each) < 20 else ""
+    yield "20 files of 10 tests, PyTorch's `run_tests` on each", f"{baseline:.1f} s{scaled}"
     yield "the same tests, one unprotected pytest process", f"{unprotected:.1f} s"
     yield (
         "the same tests, `torch-conform run -j1`",

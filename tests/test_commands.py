@@ -31,6 +31,7 @@ SMOKE = ["test_dtype[float32]", "test_dtype[int8]", "test_op"]
         (["run", "-x"], "go after --"),
         (["run", "optimisers"], "Did you mean 'optimizers'"),
         (["run", "test_b.py"], "Did you mean 'test_a.py'"),
+        (["run", "~nobody-here/t"], "no suite, file or folder"),
         (["run", "--level", "smok"], "Did you mean 'smoke'"),
         (["run", "--isolation", "frok"], "Did you mean 'fork'"),
         (["run", "--shard", "0/2"], "count from 1"),
@@ -65,6 +66,7 @@ def test_a_mistake_is_named_and_leaves_nothing_behind(project, arguments, words)
         (["test_a.py", "-k", "not dtype"], ["test_op", "test_standard"]),
         (["test_a.py", "--dtype", "int8"], ["test_dtype[int8]"]),
         (["test_a.py", "--op", "add"], ["test_op"]),
+        ([".", "test_a.py::test_full", "--level", "smoke"], [*SMOKE, "test_full"]),
         (["test_a.py::test_full", "test_a.py::test_dtype"], [*SMOKE[:2], "test_full"]),
     ],
 )

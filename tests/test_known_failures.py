@@ -3,7 +3,7 @@
 import pytest
 
 from torch_conform.errors import UsageError
-from torch_conform.locations import DEVICES
+from torch_conform.locations import DEVICES, SUITES
 from torch_conform.results import expectations
 from torch_conform.results.records import Status
 
@@ -50,6 +50,12 @@ def test_patterns(pattern, matches):
 )
 def test_conditions(condition, holds):
     assert explains(ENTRY + condition) is holds
+
+
+@pytest.mark.parametrize(("pattern", "matches"), [("*_a.py", True), ("test_a.py*", False)])
+def test_a_files_fault_must_be_named(pattern, matches):
+    known = expectations.Expectations(expectations.parse(ENTRY.replace("*", pattern), ""), IDENTITY)
+    assert bool(known.matching("suites/a/test_a.py")) is matches
 
 
 def test_an_entry_does_not_hide_another_kind_of_failure():
@@ -100,4 +106,4 @@ def test_a_file_past_the_limit_is_refused_unread(tmp_path):
 def test_each_shipped_entry_names_a_test_file_that_exists(path):
     for entry in expectations.load(path):
         for pattern in entry.patterns:
-            assert list(DEVICES.parent.glob(pattern.partition("::")[0])), pattern
+            assert list(SUITES.rglob(pattern.partition("::")[0].removeprefix("suites/"))), pattern

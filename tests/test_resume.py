@@ -24,11 +24,12 @@ TESTS = """
         log("blocks")
     def test_last(): log("last")
 """
+BACK_END = {"back_end/__init__": "", "back_end/kernels": "VERSION = 1"}
 ARGUMENTS = ("run", "test_a.py", "--device", "cpu", "--import", "back_end")
 
 
 def interrupt(project, number, meanwhile=lambda: None):
-    project.write(test_a=TESTS, back_end="VERSION = 1")
+    project.write(test_a=TESTS, **BACK_END)
     process = project.start(*COMMAND, *ARGUMENTS, "--out", "out")
     wait_for((project.folder / "pids").exists, "the test to block")
     meanwhile()
@@ -80,12 +81,12 @@ def test_a_run_that_is_still_going_cannot_be_resumed(stopped):
         (["-k", "last"], {}, "another selection"),
         (["--shard", "1/2"], {}, "another selection"),
         (["test_a.py::test_last"], {}, "another selection"),
-        ([], {"back_end": "VERSION = 22"}, "another device or build"),
+        ([], {"back_end/kernels": "VERSION = 22"}, "another device or build"),
         ([], {"test_a": TESTS + "    def test_new(): pass"}, "no longer has the same tests"),
     ],
 )
 def test_resume_refuses_anything_else_and_changes_nothing(stopped, arguments, edit, words):
-    stopped.write(**{"test_a": TESTS, "back_end": "VERSION = 1"} | edit)
+    stopped.write(**{"test_a": TESTS} | BACK_END | edit)
     refused = stopped.command("run", *arguments, "--resume", "out")
     assert refused.code == 2
     assert words in refused.output

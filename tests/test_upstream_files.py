@@ -35,6 +35,7 @@ def run(request, new_project):
     project = new_project().write(
         test_generic=HEAD + GENERIC % "" + TAIL,
         test_cuda_only=HEAD + GENERIC % ", only_for='cuda'" + TAIL,
+        test_mixed=HEAD + GENERIC % ", only_for='cuda'" + PLAIN.replace("test_", "test_mixed_"),
         test_plain=HEAD + PLAIN + TAIL,
     )
     return project.run(".", "--reruns=0", device=request.param, variables={"WANTED": request.param})
@@ -44,9 +45,10 @@ def test_generated_tests_run_on_the_device_alone_and_are_protected(run):
     assert list(run.statuses("test_generic.py").values()) == ["pass", "pass", "crash", "fail"]
 
 
-def test_a_file_that_makes_no_tests_for_the_device_says_so(run):
-    assert not run["test_cuda_only.py"]["expected"]
-    assert "makes no tests for the device" in run["test_cuda_only.py"]["reason"]
+@pytest.mark.parametrize("file", ["test_cuda_only.py", "test_mixed.py"])
+def test_a_file_that_makes_no_tests_for_the_device_says_so(run, file):
+    assert not run[file]["expected"]
+    assert "make no tests for" in run[file]["reason"]
 
 
 def test_a_test_that_never_touches_the_device_is_no_pass_for_it(run):

@@ -1,6 +1,7 @@
 """What to test and on what: the options that `torch-conform run` and bare pytest share."""
 
 import argparse
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -46,6 +47,10 @@ class Selection:
         )
 
 
+def user_path(text: str | Path) -> Path:
+    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 - it tolerates an unknown user
+
+
 def is_file_name(name: str) -> bool:
     return name.endswith(".py") or "/" in name
 
@@ -53,7 +58,7 @@ def is_file_name(name: str) -> bool:
 def _absolute_if_file(name: str) -> str:
     if not is_file_name(name):
         return name
-    path = Path(name).expanduser()
+    path = user_path(name)
     if not path.is_file():
         raise UsageError(f"no such file: {name}")
     return str(path.resolve())

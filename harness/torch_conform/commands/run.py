@@ -117,7 +117,7 @@ def _given(arguments: argparse.Namespace) -> dict[str, Any]:
         "device": choice.name and choice.name + cards,
         "imports": list(choice.imports) or None,
         "targets": [targets.anchored(target) for target in arguments.targets] or None,
-        "expect": [str(path.expanduser().absolute()) for path in arguments.expect or ()] or None,
+        "expect": [str(options.user_path(path)) for path in arguments.expect or ()] or None,
     }
 
 

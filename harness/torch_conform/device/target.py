@@ -1,17 +1,14 @@
 """The device that this process tests."""
 
-import hashlib
 import os
 import platform
 from collections.abc import Sequence
-from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
 
-from torch_conform.device import registry, settings
+from torch_conform.device import builds, registry, settings
 from torch_conform.device.adapter import Adapter
 from torch_conform.device.capabilities import PROBES, MissingCapabilityError
 from torch_conform.device.health import health_problem
@@ -130,17 +127,17 @@ class Target:
     def identity(self) -> dict[str, Any]:
         """What was tested. Results belong together only if all of this is equal."""
         adapter = self.adapter
-        modules = (*adapter.imports, *self.choice.imports)
         return {
             "name": adapter.name,
             "type": adapter.device_type,
             **adapter.identity(self.device),
             "torch": str(torch.__version__),
             "torch_commit": torch.version.git_version,
-            "triton": _triton_version(),
+            "torch_libraries": builds.of_torch(),
+            "triton": builds.triton_version(),
             "python": platform.python_version(),
             "suite": suite_version(),
-            "back_ends": dict(map(_module_build, modules)),
+            "back_ends": builds.of_back_ends(adapter, self.source, self.choice),
             "flags": {
                 variable: os.environ[variable]
                 for variable in ("TRITON_INTERPRET", *adapter.recorded_variables)
@@ -161,23 +158,3 @@ def current_target() -> Target:
 def current_adapter() -> Adapter:
     """The tested device's adapter or, outside a test run, a plain one."""
     return _current.adapter if _current else Adapter("cpu")
-
-
-def _triton_version() -> str | None:
-    try:
-        return metadata.version("triton")
-    except metadata.PackageNotFoundError:
-        # Vendors ship it under other distribution names. Importing it is slower, but sure.
-        try:
-            import triton
-        except Exception:
-            return None
-        return str(triton.__version__)
-
-
-def _module_build(name: str) -> tuple[str, str]:
-    """A back end in development changes without changing its version, so its file counts too."""
-    module = registry.import_back_end(name)
-    file = getattr(module, "__file__", None)
-    digest = hashlib.sha256(Path(file).read_bytes()).hexdigest()[:8] if file else ""
-    return module.__name__, f"{getattr(module, '__version__', '')} {digest}".strip()

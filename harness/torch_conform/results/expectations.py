@@ -56,8 +56,13 @@ class Expectations:
             return []
         spellings = _without_leading_folders(test_id)
         exact = [entry for spelling in spellings for entry in self._by_id.get(spelling, ())]
+        # A pattern for all of a file's tests must not excuse the file's failing to import.
+        is_a_file = "::" not in test_id
         return exact + [
-            entry for regex, entry in self._wildcards if any(map(regex.fullmatch, spellings))
+            entry
+            for regex, entry in self._wildcards
+            if any(map(regex.fullmatch, spellings))
+            and not (is_a_file and regex.pattern.endswith(".*"))
         ]
 
     def explaining(self, test_id: str, status: Status) -> KnownFailure | None:

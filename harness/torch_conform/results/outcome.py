@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from torch_conform.errors import ExitCode
-from torch_conform.results.records import Status
+from torch_conform.results.records import Result, Status, file_of
 from torch_conform.results.run import Run, Verdict
 from torch_conform.results.text import counted
 
@@ -45,4 +45,13 @@ def _conclude(run: Run, verdicts: list[Verdict], counts: Counter[Status]) -> tup
         return ExitCode.INCONCLUSIVE, "no test was selected"
     if counts[Status.SKIP] == len(verdicts):
         return ExitCode.INCONCLUSIVE, "every test was skipped"
+    files = set(run.files)
+    if not any(_is_a_test_that_ran(verdict.result, files) for verdict in verdicts):
+        return ExitCode.INCONCLUSIVE, "no test ran"
     return ExitCode.OK, "every result is as expected"
+
+
+def _is_a_test_that_ran(result: Result, files: set[str]) -> bool:
+    return (
+        result.status is not Status.SKIP and result.id not in files and file_of(result.id) in files
+    )

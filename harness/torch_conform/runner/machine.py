@@ -211,7 +211,7 @@ class Machine:
         return work(self, seat, *args, **kwargs)
 
     def close(self) -> None:
-        self.waiting_room.close()
+        self.waiting_room.empty()
         if self._launcher:
             self._launcher.close()
             self._launcher = None

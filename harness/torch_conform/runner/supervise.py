@@ -40,13 +40,24 @@ def probe(
 
 
 def list_tests(machine: Machine, seat: Seat, task: protocol.OpenFile) -> Iterator[protocol.Listing]:
+    room = machine.waiting_room
+    listing = _list_and_wait(machine, seat, task)
+    if listing.fault and listing.fault.status is Status.FAIL and room.empty():
+        # A waiting file may have held what this one needs, such as a port.
+        listing = _list_and_wait(machine, seat, task)
+        if not listing.fault:
+            room.close()
+    yield listing
+
+
+def _list_and_wait(machine: Machine, seat: Seat, task: protocol.OpenFile) -> protocol.Listing:
     with ExitStack() as stack:
         worker = stack.enter_context(machine.start_worker(task, seat))
         listing = _await_listing(machine, worker, task.file)
-        can_wait = listing.tests and not listing.holds_the_device
+        can_wait = listing.tests and not listing.fault and not listing.holds_the_device
         if can_wait and machine.waiting_room.admit(task.file.id, seat, worker):
             stack.pop_all()
-    yield listing
+    return listing
 
 
 def run_tests(
@@ -109,6 +120,8 @@ def _run_queue(
             test.timeout or machine.limits.test,
         )
         finished = _run_one(machine, worker, file, step)
+        if finished.fault:
+            yield finished.fault
         if not following and not finished.spent:
             # Before the last result, so that a run killed now cannot forget a fault at exit.
             yield from _await_exit(machine, worker, file)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from torch_conform.errors import UsageError, did_you_mean
 from torch_conform.locations import ROOT, SUITES, suite_names
+from torch_conform.options import user_path
 from torch_conform.results.text import printable_id
 from torch_conform.worker.protocol import SourceFile
 
@@ -19,7 +20,7 @@ def anchored(target: str) -> str:
     if name in suite_names() and not separator:
         return name
     # Not resolved: a link keeps its own name in the ids.
-    local = Path(os.path.normpath(Path(name).expanduser().absolute()))
+    local = Path(os.path.normpath(user_path(name)))
     for path in (local, ROOT / name):
         if name and path.exists() and _is_shipped(path):
             return f"{path.resolve().relative_to(ROOT)}{separator}{tests}"
@@ -40,8 +41,8 @@ def files_of(targets: Sequence[str], directory: Path) -> list[SourceFile]:
             if earlier and earlier.path != file.path:
                 raise UsageError(f"{file.path} and {earlier.path} would both have the id {file.id}")
             if earlier:
-                both_narrow = earlier.names and file.names
-                file = replace(file, names=(*earlier.names, *file.names) if both_narrow else ())
+                names = dict.fromkeys((*(earlier.names or [""]), *(file.names or [""])))
+                file = replace(file, names=tuple(names) if any(names) else ())
             files[file.id] = file
     return list(files.values())
 
@@ -78,15 +79,16 @@ def _is_shipped(path: Path) -> bool:
     return path.resolve().is_relative_to(SUITES)
 
 
-def _test_files_in(folder: Path) -> Iterator[Path]:
+def _test_files_in(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    above += (folder.resolve(),)
     for path in sorted(folder.iterdir()):
         if not path.is_dir():
             if path.match("test_*.py") or path.match("*_test.py"):
                 yield path
         elif not (
-            path.is_symlink()
+            any(parent.is_relative_to(path.resolve()) for parent in above)  # a link that loops
             or path.name.startswith(".")
             or path.name in _NEVER_SEARCHED
             or (path / "pyvenv.cfg").exists()
         ):
-            yield from _test_files_in(path)
+            yield from _test_files_in(path, above)

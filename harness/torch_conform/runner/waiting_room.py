@@ -12,13 +12,14 @@ _MOST_WORKERS = 32
 class WaitingRoom:
     def __init__(self) -> None:
         self._waiting: dict[str, tuple[Hashable, Worker]] = {}
+        self._places = _MOST_WORKERS
         self._lock = threading.Lock()
         self._memory_to_leave = resources.free_memory() * 2 // 3
 
     def admit(self, file: str, seat: Hashable, worker: Worker) -> bool:
         with self._lock:
             if (
-                len(self._waiting) >= _MOST_WORKERS
+                len(self._waiting) >= self._places
                 or resources.free_memory() < self._memory_to_leave
             ):
                 return False
@@ -34,6 +35,13 @@ class WaitingRoom:
             return None
         return worker
 
-    def close(self) -> None:
-        for file in list(self._waiting):
+    def empty(self) -> bool:
+        """Ends the waiting workers, and says whether there were any."""
+        files = list(self._waiting)
+        for file in files:
             self.claim(file, None)
+        return bool(files)
+
+    def close(self) -> None:
+        self._places = 0
+        self.empty()

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Generator
+from functools import partial
 from typing import Any
 
 import pytest
@@ -20,17 +21,15 @@ from torch_conform.testing.parameters import with_variants
 SELECTION = pytest.StashKey[Selection]()
 
 
-class StrayTests(pytest.Item):
-    """Stands in for tests that were imported from another file, and fails."""
+class Refused(pytest.Item):
+    """Stands in for tests that would run twice or not at all, and fails."""
 
-    home: str
+    def __init__(self, *, reason: str, **node: Any) -> None:
+        super().__init__(**node)
+        self._reason = reason
 
     def runtest(self) -> None:
-        pytest.fail(
-            f"{self.name} was imported from {self.home}, so its tests would run twice; "
-            "import the module instead, or `del` the name",
-            pytrace=False,
-        )
+        pytest.fail(f"{self.name} {self._reason}", pytrace=False)
 
     def reportinfo(self) -> tuple[Any, int, str]:
         return self.path, 0, self.name
@@ -54,12 +53,18 @@ class Collection:
         self, collector: pytest.Module | pytest.Class, name: str, obj: Any
     ) -> Generator[None, Any, Any]:
         made = yield
+        refuse = partial(Refused.from_parent, collector, name=name)
         if made and isinstance(collector, pytest.Module) and _was_imported(obj, collector.obj):
             if _is_base_class_in(obj, collector.obj) or not _has_tests(obj):
                 return []
-            stray = StrayTests.from_parent(collector, name=name)
-            stray.home = obj.__module__
-            return stray
+            return refuse(
+                reason=f"was imported from {obj.__module__}, so its tests would run twice; "
+                "import the module instead, or `del` the name"
+            )
+        if name == "load_tests" and getattr(obj, "__module__", None) == collector.obj.__name__:
+            return refuse(reason="is never called: define its tests in the file itself")
+        if type(made) is pytest.Class and _has_tests(obj) and obj.__init__ is not object.__init__:
+            return refuse(reason="has an __init__, so pytest would drop its tests")
         if isinstance(made, pytest.Class) and issubclass(made.obj, TestCase):
             made.obj = with_variants(made.obj, list(made.iter_markers("parametrize")))
         return made
@@ -110,4 +115,6 @@ def _is_base_class_in(test: Any, module: Any) -> bool:
 
 
 def _has_tests(test: Any) -> bool:
-    return not inspect.isclass(test) or any(name.startswith("test") for name in dir(test))
+    return not inspect.isclass(test) or any(
+        name.startswith("test") and callable(getattr(test, name, None)) for name in dir(test)
+    )

@@ -4,10 +4,8 @@ Everything here applies alike to `TestCase` methods and plain functions, under o
 bare pytest. The report of a phase that raised gains `conform_status` and `conform_reason`.
 """
 
-import inspect
 import random
 import re
-import unittest
 import warnings
 import zlib
 from collections.abc import Generator
@@ -23,13 +21,15 @@ from torch_conform.errors import UsageError
 from torch_conform.options import Selection
 from torch_conform.results import facts
 from torch_conform.results.text import describe, first_line
-from torch_conform.testing import fixtures, upstream
+from torch_conform.testing import fixtures, pitfalls, upstream
 from torch_conform.testing.collection import Collection
 from torch_conform.testing.guard import StateGuard
 from torch_conform.testing.marks import needs_of
 from torch_conform.testing.outcomes import DeviceFaultError, classify
 
 _FAILED = pytest.StashKey[bool]()
+_WIDER_SCOPE = pytest.StashKey[bool]()
+_OWN_TEARDOWN_ERROR = pytest.StashKey[BaseException]()
 _SKIP_REASON = pytest.StashKey[str]()
 
 
@@ -52,9 +52,10 @@ class DevicePlugin:
         config.pluginmanager.register(self._collection, "torch-conform-collection")
         config.pluginmanager.register(fixtures, "torch-conform-fixtures")
         # An assertion that fails in a thread would otherwise be a warning beside a pass.
-        config.addinivalue_line(
-            "filterwarnings", "error::pytest.PytestUnhandledThreadExceptionWarning"
-        )
+        in_a_thread = pytest.PytestUnhandledThreadExceptionWarning
+        config.addinivalue_line("filterwarnings", f"error::pytest.{in_a_thread.__name__}")
+        if not config.pluginmanager.has_plugin("warnings"):
+            warnings.simplefilter("error", in_a_thread)
 
     def pytest_collection_finish(self) -> None:
         upstream.finish_set_up()
@@ -63,8 +64,9 @@ class DevicePlugin:
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         facts.take()
         self._check_needs(item)
-        _refuse_bodies_that_never_run(item)
+        pitfalls.refuse_a_body_that_never_runs(item)
         yield
+        pitfalls.skip_if_given_another_device(item, self._target.device)
         self._watch(item)
 
     def _check_needs(self, item: pytest.Item) -> None:
@@ -119,11 +121,13 @@ class DevicePlugin:
         if self._selection.no_fallback:
             # As an error, it has the stack of the call. pytest restores the filters afterwards.
             warnings.filterwarnings("error", f"(?s).*(?:{self._target.adapter.fallback_warning})")
-        if upstream.may_ignore_the_device(item, device):
+        if pitfalls.may_ignore_the_device(item, device):
             with upstream.DeviceWatch(device) as watch:
                 yield
-            if not watch.used:
+            if not watch.used and upstream.is_upstream_class(getattr(item, "cls", None)):
                 item.stash[_SKIP_REASON] = f"used only the CPU, so says nothing of {device.type}"
+            elif not watch.used:
+                facts.label(f"never used {device.type}")
         else:
             yield
         # A device reports many errors late. Now they land on the test that caused them.
@@ -133,7 +137,14 @@ class DevicePlugin:
     def pytest_runtest_teardown(self, item: pytest.Item) -> Generator[None]:
         __tracebackhide__ = True
         try:
-            yield
+            try:
+                yield
+            except BaseException:
+                item.stash[_WIDER_SCOPE] = _OWN_TEARDOWN_ERROR not in item.stash
+                raise
+            finally:
+                if error := item.stash.get(_OWN_TEARDOWN_ERROR, None):
+                    raise error
             if not item.stash.get(_FAILED, False):
                 self._target.synchronize()
         except BaseException:
@@ -142,6 +153,14 @@ class DevicePlugin:
         finally:
             if item.stash.get(_FAILED, False) or self._target.adapter.can_be_poisoned:
                 self._check_health()
+
+    @pytest.hookimpl(specname="pytest_runtest_teardown")
+    def pytest_tear_down_the_test_alone(self, item: pytest.Item) -> None:
+        """Before pytest tears down its class and module too, to tell their errors apart."""
+        try:
+            item.session._setupstate.teardown_exact(item.parent)  # type: ignore[arg-type]
+        except (Exception, pytest.fail.Exception, BaseExceptionGroup) as error:
+            item.stash[_OWN_TEARDOWN_ERROR] = error
 
     def _check_health(self) -> None:
         __tracebackhide__ = True
@@ -167,6 +186,12 @@ class DevicePlugin:
             report.conform_status, report.conform_reason = map(
                 str, classify(call.excinfo.value, item.path, self._target.adapter)
             )
+            if call.when == "teardown":
+                # An xfail speaks of the test's body, not of leaked state or a poisoned card.
+                report.outcome = "failed"
+                vars(report).pop("wasxfail", None)
+                if item.stash.get(_WIDER_SCOPE, False) and not self.device_fault:
+                    report.conform_wider_scope = True
         elif report.passed and call.when == "call" and _SKIP_REASON in item.stash:
             report.outcome, report.longrepr = (
                 "skipped",
@@ -190,15 +215,3 @@ def seed_for(item: pytest.Item, run_seed: int) -> int:
     """From the id without its folders, so that it does not depend on where the run started."""
     name = item.nodeid.partition("::")[2]
     return zlib.crc32(f"{run_seed} {item.path.name}::{name}".encode(errors="backslashreplace"))
-
-
-def _refuse_bodies_that_never_run(item: pytest.Item) -> None:
-    cls = getattr(item, "cls", None)
-    if not cls or not issubclass(cls, unittest.TestCase):
-        return  # pytest refuses these in plain functions
-    body = inspect.unwrap(getattr(cls, item.name))
-    is_async = inspect.iscoroutinefunction(body)
-    if inspect.isgeneratorfunction(body) or (
-        is_async and not issubclass(cls, unittest.IsolatedAsyncioTestCase)
-    ):
-        pytest.fail("a test with `yield` or `async def` would pass without running", pytrace=False)

@@ -13,8 +13,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-TEST_BASE = "torch.testing._internal.common_utils"
-DEVICE_TEST_BASE = "torch.testing._internal.common_device_type"
+_TEST_BASE = "torch.testing._internal.common_utils"
+_DEVICE_TEST_BASE = "torch.testing._internal.common_device_type"
+GENERATOR = "instantiate_device_type_tests"
 
 
 def restrict_to(device_type: str) -> None:
@@ -24,24 +25,20 @@ def restrict_to(device_type: str) -> None:
 
 def finish_set_up() -> None:
     """Does what PyTorch's `run_tests` would have done before the first test."""
-    base = sys.modules.get(TEST_BASE)
+    base = sys.modules.get(_TEST_BASE)
     if base and getattr(base, "GRAPH_EXECUTOR", True) is None:
         base.__dict__["GRAPH_EXECUTOR"] = base.cppProfilingFlagsToProfilingMode()
 
 
 def is_upstream_class(cls: object) -> bool:
-    base = sys.modules.get(TEST_BASE)
+    base = sys.modules.get(_TEST_BASE)
     return base is not None and isinstance(cls, type) and issubclass(cls, base.TestCase)
 
 
-def may_ignore_the_device(item: pytest.Item, device: torch.device) -> bool:
-    """True for a PyTorch-style test that was not generated for this device."""
-    cls: Any = getattr(item, "cls", None)
-    if device.type == "cpu" or not is_upstream_class(cls):
-        return False
-    generated = sys.modules.get(DEVICE_TEST_BASE)
-    is_generated = generated and issubclass(cls, generated.DeviceTypeTestBase)
-    return not is_generated or cls.device_type == "cpu"
+def was_generated(item: pytest.Item) -> bool:
+    """Whether `instantiate_device_type_tests` made its class."""
+    base, cls = sys.modules.get(_DEVICE_TEST_BASE), getattr(item, "cls", None)
+    return base is not None and cls is not None and issubclass(cls, base.DeviceTypeTestBase)
 
 
 class DeviceWatch(TorchFunctionMode):
@@ -56,7 +53,7 @@ class DeviceWatch(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if not self.used:
+        if not torch.compiler.is_compiling() and not self.used:
             self.used = any(
                 isinstance(value, torch.Tensor) and value.device.type == self._device_type
                 for value in tree_leaves((args, result))

@@ -1,10 +1,14 @@
 """How a worker starts pytest: its arguments and plugins, trimmed to what one file needs."""
 
 import os
+import shutil
+import tempfile
+import uuid
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from importlib.metadata import entry_points
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -14,14 +18,34 @@ from _pytest.config import default_plugins
 from torch_conform.locations import SUITES
 from torch_conform.worker import protocol
 
-# Ours would define options that a vendor's conftest.py may have too. The rest duplicate the runner.
+# Ours would define options that a vendor's conftest.py may have too, and we dump stacks ourselves.
 _BLOCKED_PLUGINS = (
-    *("torch_conform.pytest_plugin", "torch_conform.testing.standalone"),
-    *("faulthandler", "cacheprovider"),
+    "torch_conform.pytest_plugin",
+    "torch_conform.testing.standalone",
+    "faulthandler",
 )
 
 
-def tolerate_any_name() -> None:
+def run_pytest(task: protocol.OpenFile, plugins: list[object]) -> None:
+    file = task.file
+    # Relative, because pytest refuses an argument with a bracket in any folder's name.
+    arguments = [os.path.relpath(file.path), f"--rootdir={file.root}", "--tb=short", "-q"]
+    arguments += ["--capture=no", *(f"-pno:{name}" for name in _BLOCKED_PLUGINS)]
+    arguments += ["--disable-plugin-autoload", "-o", "required_plugins="]  # we load them
+    # A cache of its own, or --last-failed would choose other tests on each import.
+    scratch = Path(tempfile.gettempdir(), f"torch-conform-{uuid.uuid4().hex}")
+    arguments += ["-o", f"cache_dir={scratch}"]
+    if file.shipped:
+        # No configuration of whatever project surrounds the installed package may apply.
+        arguments += ["-c", os.devnull, f"--confcutdir={SUITES}"]
+    _tolerate_any_name()
+    try:
+        pytest.main([*arguments, *task.filter.pytest_arguments], plugins)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _tolerate_any_name() -> None:
     """pytest puts each id in an environment variable, which cannot hold a lone surrogate."""
     announce = runner._update_current_test_var
 
@@ -32,18 +56,17 @@ def tolerate_any_name() -> None:
     runner._update_current_test_var = announce_if_possible
 
 
-def arguments_for(task: protocol.OpenFile) -> list[str]:
-    file = task.file
-    arguments = [str(file.path), f"--rootdir={file.root}", "--tb=short", "--capture=no", "-q"]
-    arguments += ["--disable-plugin-autoload", *(f"-pno:{name}" for name in _BLOCKED_PLUGINS)]
-    if file.shipped:
-        # No configuration of whatever project surrounds the installed package may apply.
-        arguments += ["-c", os.devnull, f"--confcutdir={SUITES}"]
-    return [*arguments, *task.filter.pytest_arguments]
+def register_installed_plugins(
+    manager: pytest.PytestPluginManager, task: protocol.OpenFile
+) -> None:
+    # Shipped suites get other people's plugins only for the sake of their options.
+    if not task.file.shipped or task.filter.pytest_arguments:
+        for name, plugin in _installed_plugins().items():
+            manager.register(plugin, name)
 
 
 @cache
-def installed_plugins() -> dict[str, object]:
+def _installed_plugins() -> dict[str, object]:
     """Loaded once, in the fork server: pytest's own search takes longer than a small file."""
     plugins = {}
     if not os.environ.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD"):
@@ -57,7 +80,7 @@ def warm_up() -> None:
     """Makes pytest import what it otherwise would in every worker."""
     for name in (*(f"_pytest.{plugin}" for plugin in default_plugins), "pdb", "numpy.random"):
         import_module(name)
-    installed_plugins()
+    _installed_plugins()
 
 
 def drop_unused_work(session: pytest.Session, task: protocol.OpenFile) -> None:
@@ -70,6 +93,8 @@ def drop_unused_work(session: pytest.Session, task: protocol.OpenFile) -> None:
     )
     if plugins.has_plugin("logging-plugin") and not uses_caplog:
         plugins.unregister(name="logging-plugin")  # it visits each of torch's loggers
+    for cache_writer in filter(plugins.has_plugin, ("lfplugin", "nfplugin")):
+        plugins.unregister(name=cache_writer)
     if reporter := plugins.get_plugin("terminalreporter"):
         plugins.unregister(reporter)
         plugins.register(_SilentReporter(reporter), "terminalreporter")

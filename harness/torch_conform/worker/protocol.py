@@ -24,7 +24,7 @@ class SourceFile:
     path: Path
     root: Path  # pytest's rootdir
     shipped: bool = False
-    names: tuple[str, ...] = ()  # the classes and tests that were asked for; empty for all
+    names: tuple[str, ...] = ()  # the classes and tests that were asked for; none, or '', for all
 
 
 @dataclass(frozen=True)
@@ -149,6 +149,7 @@ class Failing:
 class Finished(NamedTuple):
     result: Result
     spent: bool  # whether the process is unfit for more tests
+    fault: Result | None = None  # of the file, found while this test was torn down
 
 
 def digest_of(names: Iterable[str]) -> str:

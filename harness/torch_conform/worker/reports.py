@@ -2,13 +2,26 @@
 
 import pytest
 
-from torch_conform.results.records import Result, Status
+from torch_conform.results.records import FAILURES, Result, Status, file_of
 from torch_conform.results.text import first_line, head_and_tail
 from torch_conform.testing.marks import xfail_reason
 
 
-def result_from(test_id: str, item: pytest.Item, reports: list[pytest.TestReport]) -> Result:
-    if failed := [report for report in reports if report.failed]:
+def results_from(
+    test_id: str, item: pytest.Item, reports: list[pytest.TestReport]
+) -> tuple[Result, Result | None]:
+    """The test's result and, if that would hide a wider fixture's failed tear-down, the file's."""
+    wider = [report for report in reports if hasattr(report, "conform_wider_scope")]
+    if wider:
+        own = _result_from(test_id, item, [report for report in reports if report not in wider])
+        if own.status in FAILURES:
+            return own, _failure(file_of(test_id), wider)
+    return _result_from(test_id, item, reports), None
+
+
+def _result_from(test_id: str, item: pytest.Item, reports: list[pytest.TestReport]) -> Result:
+    # 'rerun' is a failure that pytest-rerunfailures means to forget.
+    if failed := [report for report in reports if str(report.outcome) in ("failed", "rerun")]:
         return _failure(test_id, failed)
     # A subtest has a context. One that is skipped does not speak for the whole test.
     whole = [report for report in reports if not hasattr(report, "context")]

@@ -31,6 +31,7 @@ def perform(assignment: protocol.Assignment, channel: Connection) -> None:
     target.assign(range(len(cards)) if assignment.pin else cards)
 
     def start() -> None:
+        os.environ.update(assignment.pin)  # the test file may have chosen a card of its own
         target.start()
         if assignment.pin and (visible := target.adapter.count()) != len(cards):
             raise InconclusiveError(f"{dict(assignment.pin)} leaves {visible} cards visible")
@@ -40,9 +41,9 @@ def perform(assignment: protocol.Assignment, channel: Connection) -> None:
     channel.send(protocol.Started())
     if isinstance(task, protocol.Probe):
         return _probe(target, task, channel)
-    from torch_conform.worker import session
+    from torch_conform.worker.session import Session
 
-    return session.run(target, task, channel, start)
+    return Session(target, task, channel, start).run()
 
 
 def _survey(target: "Target", task: protocol.Survey, channel: Connection) -> None:

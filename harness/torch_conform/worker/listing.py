@@ -1,0 +1,123 @@
+"""A file's tests by name, and what went wrong while pytest looked for them."""
+
+from collections import Counter
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from torch_conform.errors import UsageError, did_you_mean
+from torch_conform.options import LEVELS
+from torch_conform.results.records import Result, Status
+from torch_conform.results.text import describe, first_line, head_and_tail, printable_id
+from torch_conform.testing import upstream
+from torch_conform.testing.marks import level_of, needs_of
+from torch_conform.worker import protocol
+from torch_conform.worker.reports import skip_reason
+
+
+class Lister:
+    def __init__(self, task: protocol.OpenFile, device_type: str) -> None:
+        self._task = task
+        self._device_type = device_type
+        self._found: list[pytest.Item] = []
+        self.fault: Result | None = None
+        #: A mistake in the command, which ends the whole run.
+        self.mistake: UsageError | None = None
+
+    def blame_file(self, status: Status, reason: str, detail: str = "") -> None:
+        if self.fault is None or self.fault.status is Status.SKIP:
+            file = self._task.file.id
+            self.fault = Result(file, status, first_line(reason), detail=head_and_tail(detail))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_cmdline_parse(self) -> Generator[None, Any, Any]:
+        try:
+            return (yield)
+        except pytest.UsageError as error:
+            self.mistake = UsageError(f"pytest: {str(error).rpartition('error: ')[2].strip()}")
+            raise
+        except Exception as error:
+            self.blame_file(Status.FAIL, f"its configuration raised {error}", describe(error))
+            raise
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_collection(self) -> Generator[None, Any, Any]:
+        try:
+            return (yield)
+        except pytest.UsageError as error:
+            self.mistake = self.mistake or (None if self.fault else UsageError(f"pytest: {error}"))
+            raise
+        except BaseException as error:
+            self.blame_file(Status.FAIL, f"importing it raised {describe(error)}")
+            raise
+
+    def pytest_exception_interact(
+        self, node: object, call: pytest.CallInfo[Any], report: Any
+    ) -> None:
+        if isinstance(node, pytest.Collector) and call.excinfo:
+            error = call.excinfo.value
+            if isinstance(error, UsageError):
+                self.mistake = error
+            if isinstance(error, pytest.Collector.CollectError):
+                error = error.__cause__ or error
+            reason = f"listing its tests raised {describe(error)}"
+            self.blame_file(Status.FAIL, reason, report.longreprtext)
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.skipped:
+            self.blame_file(Status.SKIP, skip_reason(report))
+        elif report.failed:
+            self.blame_file(Status.FAIL, report.longreprtext, report.longreprtext)
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        if self._is_of_this_file(item):
+            self._found.append(item)
+
+    def _is_of_this_file(self, item: pytest.Item) -> bool:
+        """A path among pytest's own arguments brings in other files."""
+        return item.path == self._task.file.path
+
+    def chosen(self, items: list[pytest.Item]) -> dict[str, pytest.Item]:
+        """Those that were asked for, by the names that the journal knows them by."""
+        self._check_that_there_are_tests()
+        named: dict[str, pytest.Item] = {}
+        seen: Counter[str] = Counter()
+        for item in filter(self._is_of_this_file, items):
+            name = printable_id(item.nodeid.partition("::")[2])
+            seen[name] += 1
+            named[f"{name}#{seen[name]}" if seen[name] > 1 else name] = item
+        asked = self._task.file.names
+        if not asked:
+            return named
+        for wanted in filter(None, () if self.fault else asked):
+            if not any(_is_within(name, wanted) for name in named):
+                hint = did_you_mean(wanted, {*named, *(name.partition("::")[0] for name in named)})
+                self.mistake = UsageError(f"{self._task.file.id} has no test '{wanted}'.{hint}")
+        level = LEVELS.index(self._task.filter.selection.level)
+        return {
+            name: item
+            for name, item in named.items()
+            if name in asked
+            or (level_of(item) <= level and any(_is_within(name, wanted) for wanted in asked))
+        }
+
+    def _check_that_there_are_tests(self) -> None:
+        if self.fault:
+            return
+        generates = upstream.GENERATOR.encode() + b"(" in self._task.file.path.read_bytes()
+        if generates and not any(map(upstream.was_generated, self._found)):
+            reason = f"its device-generic classes make no tests for '{self._device_type}'"
+            self.blame_file(Status.FAIL, reason)
+        elif not self._found:
+            self.blame_file(Status.FAIL, "there are no tests in it")
+
+
+def planned(name: str, item: pytest.Item) -> protocol.PlannedTest:
+    mark = item.get_closest_marker("timeout")
+    seconds = mark and (mark.args[0] if mark.args else mark.kwargs.get("timeout"))
+    return protocol.PlannedTest(name, needs_of(item), float(seconds) if seconds else None)
+
+
+def _is_within(name: str, wanted: str) -> bool:
+    return wanted in ("", name) or name.startswith((f"{wanted}::", f"{wanted}["))
