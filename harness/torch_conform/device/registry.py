@@ -72,14 +72,19 @@ def locate(name: str) -> AdapterSource:
     return AdapterSource(name, DEVICES / f"{name}.py" if name in adapter_names() else GENERIC)
 
 
-def load(choice: DeviceChoice) -> tuple["Adapter", AdapterSource]:
-    """Imports torch, the back end and its adapter, without touching the device."""
+def import_torch(choice: DeviceChoice) -> AdapterSource:
     assert choice.name is not None
     source = locate(choice.name)
     try:
         import torch  # noqa: F401
     except Exception as error:
         raise source.unusable(torch_import_failure(error)) from None
+    return source
+
+
+def load(choice: DeviceChoice) -> tuple["Adapter", AdapterSource]:
+    """Imports torch, the back end and its adapter, without touching the device."""
+    source = import_torch(choice)
     import_back_ends(choice)
     adapter = _adapter_class(source)(source.name)
     for variable, value in adapter.environment.items():

@@ -45,7 +45,7 @@ class Standalone:
         choice = options.DeviceChoice.from_arguments(config.option)
         self._detected = choice.name is None
         choice = replace(choice, name=choice.name or detect(choice))
-        registry.load(choice)  # first, to explain a torch that cannot be imported
+        registry.import_torch(choice)  # first, to explain a torch that cannot be imported
         from torch_conform.device.target import Target
         from torch_conform.testing.plugin import DevicePlugin
 

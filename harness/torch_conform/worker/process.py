@@ -34,8 +34,10 @@ def run_forked(channel: int, stacks: int) -> NoReturn:
         code = 1
     threading._shutdown()  # type: ignore[attr-defined]
     atexit._run_exitfuncs()
+    libc = ctypes.PyDLL(None)
+    libc.fflush(None)
     # Not os._exit: a back end's C++ destructors are a favourite place to crash.
-    ctypes.PyDLL(None).exit(code)
+    libc.exit(code)
     raise AssertionError("exit() returned")
 
 

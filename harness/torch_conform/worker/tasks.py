@@ -18,7 +18,7 @@ def perform(assignment: protocol.Assignment, channel: Connection) -> None:
     task = assignment.task
     if isinstance(task, protocol.Detect):
         return channel.send(detect(assignment.choice))
-    registry.load(assignment.choice)
+    registry.import_torch(assignment.choice)
     import torch
 
     from torch_conform.device.target import Target

@@ -1,8 +1,11 @@
 """Imports what workers need into the fork server, and checks that it can then be forked."""
 
+import ctypes
 import importlib
 import os
+import weakref
 from contextlib import suppress
+from importlib.metadata import entry_points
 from pathlib import Path
 
 import psutil
@@ -19,6 +22,8 @@ def warm(request: WarmUp) -> str | None:
     import numpy  # noqa: F401
 
     threads, handles = psutil.Process().num_threads(), _handles()
+    registry.import_torch(request.choice)
+    _spare_workers_torchs_destructors()
     adapter, _ = registry.load(request.choice)
     if not adapter.fork_safe:
         return f"the {adapter.name} adapter says that its back end cannot be forked"
@@ -28,6 +33,8 @@ def warm(request: WarmUp) -> str | None:
         with suppress(Exception):  # the test that needs it will say what is wrong
             importlib.import_module(module)
     invocation.warm_up()
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        finalizer.atexit = False  # what they would clean up is shared by all workers
 
     if adapter.is_started():
         return "importing the back end initialises the device"
@@ -36,6 +43,17 @@ def warm(request: WarmUp) -> str | None:
     if psutil.Process().num_threads() > threads or psutil.Process().children():
         return "importing the back end starts threads or processes"
     return None
+
+
+def _spare_workers_torchs_destructors() -> None:
+    """Unregistering every operator at exit takes longer than all the rest of a small file.
+
+    C's exit handlers run last to first, so those of the back end and of the tests come before this
+    one. A back end that torch has loaded by itself would come after it, and so rules it out.
+    """
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit") and not entry_points(group="torch.backends"):
+        libc.on_exit(libc._exit, None)
 
 
 def _handles() -> set[str]:
