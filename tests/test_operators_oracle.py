@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from torch_conform.oracle.compare import difference
+from torch_conform.oracle.noise import Model
 from torch_conform.oracle.probing import Estimate
 from torch_conform.oracle.reference import BrokenReferenceError
 from torch_conform.oracle.statistics import assert_distributed_as, assert_independent
@@ -25,7 +26,7 @@ def accepts(actual, function, *inputs):
         with arithmetic:
             return [function(*wide)]
 
-    wanted = Estimate(compute, inputs[0].dtype).reference(0, actual, actual.dtype)
+    wanted = Estimate(compute, Model(inputs[0].dtype)).reference(0, actual, actual.dtype)
     return difference(actual, wanted) is None
 
 
@@ -149,7 +150,7 @@ def test_float16_may_overflow_between_kernels_but_not_inside_a_mean():
 
 def test_an_error_in_the_reference_is_not_the_devices():
     with pytest.raises(BrokenReferenceError):
-        Estimate(lambda arithmetic: [torch.ones(2) @ torch.ones(3)], torch.float32)
+        Estimate(lambda arithmetic: [torch.ones(2) @ torch.ones(3)], Model(torch.float32))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

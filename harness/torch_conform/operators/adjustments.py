@@ -29,6 +29,8 @@ def adjusted(op: Operator, call: Call, backward: bool) -> Call:
     if backward and "grid_sample" in op.name and call.tensors[1].element_size() == 2:
         # The grid's gradient jumps at each pixel, and 16 bits cannot say on which side a point is.
         call = call.with_tensors([call.tensors[0], call.tensors[1].detach()])
+    if op.name == "nn.functional.rms_norm" and len(call.args) < 4 and not call.kwargs.get("eps"):
+        call = replace(call, kwargs={**call.kwargs, "eps": 2.0**-20})  # the default is the dtype's
     if op.name == "byte" and call.tensors[0].dtype.is_signed:
         # C++ leaves the cast of a negative float to an unsigned type undefined.
         call = call.with_tensor(0, call.tensors[0].abs().to(call.tensors[0].dtype))

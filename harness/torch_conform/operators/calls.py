@@ -43,6 +43,7 @@ class Call:
     free: tuple[int, ...] = ()  # the tensors that may hold any values, as an index may not
     on_host: tuple[int, ...] = ()  # the tensors that stay on the CPU
     expanded_gradient: bool = False
+    positive_gradient: bool = False
     strains_precision: bool = False
 
     @cached_property

@@ -12,7 +12,8 @@ from torch_conform.operators import judges
 from torch_conform.operators.calls import Call, leaves
 from torch_conform.operators.catalog import Operator
 from torch_conform.operators.memory import same_bits, with_storage
-from torch_conform.operators.values import Draw, is_inexact
+from torch_conform.operators.values import Draw, is_inexact, one_sign, ordinary
+from torch_conform.oracle.noise import Model
 from torch_conform.oracle.probing import Estimate
 from torch_conform.results.text import describe
 
@@ -98,7 +99,8 @@ class Expected:
     def _gradient_for(self, value: Tensor) -> Tensor:
         if self.call.expanded_gradient:
             return Draw(value.dtype)().expand(value.shape)  # as `.sum().backward()` sends
-        return Draw(value.dtype)(*value.shape)
+        style = one_sign if self.call.positive_gradient else ordinary
+        return Draw(value.dtype, style=style)(*value.shape)
 
     def _copy(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
         if self.op.name in judges.READ_STORAGE:
@@ -141,7 +143,8 @@ class Expected:
             return [widened(value.detach()).resolve_conj().resolve_neg() for value in values]
 
         lenient = self.op.name in judges.IMPRECISE_IN_TORCH and not self.call.strains_precision
-        return Estimate(compute, max(dtypes, key=lambda d: torch.finfo(d).eps), lenient)
+        narrowest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
+        return Estimate(compute, Model(narrowest, lenient, self.op.name in judges.FUSED))
 
 
 def _is_inexact_tensor(value: Any) -> bool:

@@ -163,6 +163,9 @@ def _every_special_pairing(subject: Subject) -> Calls:
 
 
 def hard_values(subject: Subject) -> Calls:
+    if subject.dtype.itemsize == 2:
+        # Many 16-bit kernels are slightly wrong. To be a known failure, that must not come and go.
+        torch.default_generator.manual_seed(0)
     return (replace(made, strains_precision=True) for made in _in_each_style(subject))
 
 
@@ -175,7 +178,10 @@ def _in_each_style(subject: Subject) -> Calls:
     if subject.op.name in elementwise.WHOLE_RANGE and not subject.backward:
         yield from subject.made(recipes[0], values.extreme)
     for style in family.long_styles:
-        yield from _each_dimension(subject, LONG_SUM, style)
+        # So that a 16-bit sum in the backward pass stalls too.
+        positive = style is values.one_sign and subject.dtype.itemsize == 2
+        for made in _each_dimension(subject, LONG_SUM, style):
+            yield replace(made, positive_gradient=positive)
 
 
 def rounding_ties(subject: Subject) -> Calls:

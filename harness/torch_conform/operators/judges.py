@@ -50,9 +50,12 @@ CHOOSE_AMONG_TIES = names(
 IMPRECISE_IN_TORCH = names(
     """
     cumprod cumsum cumulative_trapezoid erf F.adaptive_avg_pool3d F.grid_sample grid_sampler_2d
-    grid_sampler_3d logcumsumexp masked.cumprod masked.cumsum nanmean nansum special.i0e
+    grid_sampler_3d logcumsumexp masked.cumprod masked.cumsum nanmean nansum prod special.i0e
     """
 )
+
+# The CPU composes them of several kernels, but in float32 whatever the dtype.
+FUSED = names("F.rms_norm F.scaled_dot_product_attention")
 
 # With one dimension to transform, code that every device shares never writes to `out=`.
 OUT_IS_BROKEN_IN_TORCH = names("fft.ihfft2 fft.ihfftn")

@@ -115,7 +115,9 @@ def nearby(subject: Subject) -> Calls:
         yield plain
         if number == 0 and len(subject.op.domains) == 2:
             plain = replace(plain, args=(plain.args[0], 2.5, *plain.args[2:]))
-        for position, value in _numbers(plain, float) if subject.recipes else ():
+        # Back ends differ on a scale factor that disagrees with the size that it rounds to.
+        has_scalars = subject.recipes and "interpolate" not in subject.op.name
+        for position, value in _numbers(plain, float) if has_scalars else ():
             yield from _nearby_scalars(subject, plain, position, value)
     for recipe in subject.recipes:
         yield from (again.noted("new values") for _ in range(2) for again in subject.made(recipe))

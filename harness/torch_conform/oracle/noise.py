@@ -3,6 +3,7 @@
 import functools
 import math
 import random
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -42,30 +43,38 @@ def _wide_tensors(values: Any) -> list[Tensor]:
     return [values] if isinstance(values, Tensor) and values.dtype in _WIDE else []
 
 
+@dataclass(frozen=True)
+class Model:
+    """The arithmetic that a right device may have."""
+
+    precision: torch.dtype
+    lenient: bool = False  # in 16 bits, sums may accumulate in 16 bits and `erf` err absolutely
+    fused: bool = False  # no step may overflow that would not in the accumulator
+
+
 class Noise(TorchDispatchMode):
-    """While active, disturbs float64 kernels as if they worked in `precision`.
+    """While active, disturbs float64 kernels as the model allows.
 
     seed: chooses the sign of each error. With None there are no errors, and with 0 each result is
         just rounded, which keeps equal values equal as random errors do not.
     by_formula: replaces each fused kernel by the steps of its textbook formula.
-    lenient: in 16 bits, lets sums accumulate in 16 bits, and `erf` err absolutely.
     """
 
-    def __init__(
-        self, precision: torch.dtype, seed: int | None, by_formula: bool, lenient: bool
-    ) -> None:
+    def __init__(self, model: Model, seed: int | None, by_formula: bool) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._precision = precision
+        self._precision = precision = model.precision
+        self._fused = model.fused
         self._quiet = seed is None
         self._random = random.Random(seed)
         # Errors of one size could all miss the peak of a function that oscillates.
         self._strength = self._random.uniform(0.5, 1) if seed and seed % 3 == 0 else 1.0
+        self._overflows = self._random.random() < 0.5
         self._by_formula = by_formula
         # A float64 reference errs as much as the device does, and 1 + u would round to 1.
         scale = 4 if precision is torch.float64 else 1
         self._unit = unit_roundoff(precision) * scale
         self._wide_unit = unit_roundoff(accumulator(precision)) * scale
-        self._sum_unit = self._unit if lenient else self._wide_unit
+        self._sum_unit = self._unit if model.lenient else self._wide_unit
         self._just_rounds = seed == 0
         self._inside: list[str] = []
 
@@ -114,7 +123,9 @@ class Noise(TorchDispatchMode):
         return self._stable(func, name, args, kwargs)
 
     def _has_formula(self, func: Kernel, name: str) -> bool:
-        return func in decomposition_table and name not in self._inside and name not in rules.SUMS
+        # The formula for cumprod needs a square matrix of the input's length.
+        refused = name in self._inside or name in rules.SUMS or name == "cumprod"
+        return func in decomposition_table and not refused
 
     def _formula(self, func: Kernel, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         self._inside.append(name)
@@ -149,6 +160,8 @@ class Noise(TorchDispatchMode):
         inward += math.sqrt(rules.scattered_taps(name, args)) * self._unit
         kept = written + _arguments_named(func, "is_target")  # flags, though they are floats
         moved = [a if i in kept else self._moved(a, inward) for i, a in enumerate(args)]
+        if (shifted := rules.shifted_operand(name)) is not None and _wide_tensors(moved[shifted]):
+            moved[shifted].add_(self._signs(moved[shifted]), alpha=4 * self._sum_unit)
         result = func(*moved, **{key: self._scalar(value) for key, value in kwargs.items()})
         changed = _wide_tensors([args[index] for index in written if index < len(args)])
         outputs = list({id(t): t for t in (*_wide_tensors(result), *changed)}.values())
@@ -204,12 +217,12 @@ class Noise(TorchDispatchMode):
         largest = min(torch.finfo(dtype).max, torch.finfo(accumulator(dtype)).max / 32) / (
             1 + amount
         )
-        if size.max().item() > largest and self._random.random() < 0.5:
+        if self._overflows and size.max().item() > largest:
             result[size > largest] *= math.inf
         return result
 
     def _range(self) -> torch.dtype:
-        is_wide = not rules.WIDE_INSIDE.isdisjoint(self._inside)
+        is_wide = self._fused or not rules.WIDE_INSIDE.isdisjoint(self._inside)
         return accumulator(self._precision) if is_wide else self._precision
 
     def _signs(self, like: Tensor) -> Tensor:

@@ -153,6 +153,13 @@ def terms(name: str, args: Sequence[Any], inputs: list[Tensor], outputs: list[Te
     return max([shrinkage, *sizes])
 
 
+def shifted_operand(name: str) -> int | None:
+    """The operand to which the kernel first adds 1, and which so loses its digits near zero."""
+    if name.startswith("grid_sampler"):
+        return 2 if name.endswith("backward") else 1
+    return 0 if name.startswith("special_shifted") else None
+
+
 def scattered_taps(name: str, args: Sequence[Any]) -> int:
     """A transposed convolution may add up the taps of its kernel in the tensor's own dtype."""
     if name == "convolution_backward":

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
-from torch_conform.oracle.noise import Noise
+from torch_conform.oracle.noise import Model, Noise
 from torch_conform.oracle.reference import BrokenReferenceError, Reference
 
 #: Makes fresh float64 inputs, and computes the results inside the given context.
@@ -30,10 +30,9 @@ class Estimate:
     only while a result is outside it: most right results need one or none.
     """
 
-    def __init__(self, compute: Computation, precision: torch.dtype, lenient: bool = False) -> None:
+    def __init__(self, compute: Computation, model: Model) -> None:
         self._compute = compute
-        self._precision = precision
-        self._lenient = lenient
+        self._model = model
         try:
             self.values = compute(nullcontext())
         except Exception as error:
@@ -87,7 +86,7 @@ class Estimate:
 
     def _run(self, seed: int | None, by_formula: bool) -> list[Tensor]:
         try:
-            return self._compute(Noise(self._precision, seed, by_formula, self._lenient))
+            return self._compute(Noise(self._model, seed, by_formula))
         except Exception:
             # The noise left the operator's domain, or torch's formula refuses these arguments.
             return []

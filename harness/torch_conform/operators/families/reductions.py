@@ -45,6 +45,7 @@ REDUCTION = Family(
             *_along(),
             *_whole(),
             lambda t: call(t(3, 4, 5, 6), dim=(0, 2), keepdim=True),
+            lambda t, n=9: call(t(n, 2, 2), dim=(0, 2)),
         ],
         "aminmax argmax argmin count_nonzero": _along() + _whole(),
         "all any": [
