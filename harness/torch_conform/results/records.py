@@ -58,6 +58,7 @@ class Needs:
     ranks: int = 1  # a card each where there are enough, else they share
     memory_gb: float = 0
     whole_card: bool = False
+    foundation: bool = False  # runs first: if it fails, little else can work
 
 
 def file_of(test_id: str) -> str:

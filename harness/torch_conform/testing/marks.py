@@ -22,6 +22,10 @@ MARKS = {
 }
 
 
+#: For the few tests that nothing can pass without. They run first, and a failure ends the run.
+foundation = pytest.mark.conform_requires(Needs(foundation=True))
+
+
 def level(name: str) -> pytest.MarkDecorator:
     """Runs the test, class or case only from this level up. Unmarked tests run at every level."""
     if name not in LEVELS:
@@ -87,6 +91,7 @@ def _combined(asked: tuple[Needs, ...], dtypes: tuple[torch.dtype, ...]) -> Need
         ranks=max(needs.ranks for needs in asked),
         memory_gb=max(needs.memory_gb for needs in asked),
         whole_card=any(needs.whole_card for needs in asked),
+        foundation=any(needs.foundation for needs in asked),
     )
 
 
