@@ -4,17 +4,21 @@ import pytest
 
 from torch_conform.errors import UsageError
 from torch_conform.locations import DEVICES, SUITES
-from torch_conform.results import expectations
-from torch_conform.results.records import Status
+from torch_conform.results import known_files
+from torch_conform.results.expectations import Expectations
+from torch_conform.results.records import Result, Status
 
 ID = "suites/a/test_a.py::TestA::test_b[float16-2x3]"
 ENTRY = '[[known]]\npattern = "*"\nstatus = "fail"\nreason = "why"\n'
 IDENTITY = {"torch": "2.13.0a0+git123", "triton": None, "chip": "Ascend910B3"}
 
 
-def explains(text, status=Status.FAIL):
-    known = expectations.Expectations(expectations.parse(text, "known.toml"), IDENTITY)
-    return known.explaining(ID, status) is not None
+def expecting(text, level="standard", today="2026-06-15"):
+    return Expectations(known_files.parse(text, "known.toml"), IDENTITY, level, today)
+
+
+def explains(text, status=Status.FAIL, reason="", **circumstances):
+    return expecting(text, **circumstances).explaining(Result(ID, status, reason)) is not None
 
 
 @pytest.mark.parametrize(
@@ -54,8 +58,8 @@ def test_conditions(condition, holds):
 
 @pytest.mark.parametrize(("pattern", "matches"), [("*_a.py", True), ("test_a.py*", False)])
 def test_a_files_fault_must_be_named(pattern, matches):
-    known = expectations.Expectations(expectations.parse(ENTRY.replace("*", pattern), ""), IDENTITY)
-    assert bool(known.matching("suites/a/test_a.py")) is matches
+    known = expecting(ENTRY.replace("*", pattern))
+    assert bool(known.naming("suites/a/test_a.py")) is matches
 
 
 def test_an_entry_does_not_hide_another_kind_of_failure():
@@ -66,7 +70,7 @@ def test_an_entry_does_not_hide_another_kind_of_failure():
 def test_a_file_as_windows_saves_it_reads_the_same(tmp_path):
     path = tmp_path / "known.toml"
     path.write_bytes(ENTRY.replace("fail", "Fail").replace("\n", "\r\n").encode("utf-8-sig"))
-    assert expectations.load(path) == expectations.parse(ENTRY, str(path))
+    assert known_files.load([path]) == known_files.parse(ENTRY, str(path))
 
 
 @pytest.mark.parametrize(
@@ -90,20 +94,20 @@ def test_a_wrong_file_is_refused_with_its_name_and_the_cause(tmp_path, content, 
     if content:
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
     with pytest.raises(UsageError) as refusal:
-        expectations.load(path)
+        known_files.load([path])
     assert str(path) in str(refusal.value)
     assert words in str(refusal.value)
 
 
 def test_a_file_past_the_limit_is_refused_unread(tmp_path):
     with (path := tmp_path / "known.toml").open("wb") as file:
-        file.truncate(expectations.SIZE_LIMIT + 1)
+        file.truncate(known_files.SIZE_LIMIT + 1)
     with pytest.raises(UsageError, match="64 MB"):
-        expectations.load(path)
+        known_files.load([path])
 
 
 @pytest.mark.parametrize("path", sorted(DEVICES.glob("*.toml")), ids=lambda path: path.name)
 def test_each_shipped_entry_names_a_test_file_that_exists(path):
-    for entry in expectations.load(path):
+    for entry in known_files.load([path]).entries:
         for pattern in entry.patterns:
             assert list(SUITES.rglob(pattern.partition("::")[0].removeprefix("suites/"))), pattern

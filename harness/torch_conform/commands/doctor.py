@@ -6,7 +6,7 @@ from contextlib import closing
 from torch_conform import options
 from torch_conform.errors import ExitCode
 from torch_conform.report.progress import say
-from torch_conform.results import expectations
+from torch_conform.results import known_files
 from torch_conform.results.text import first_line
 from torch_conform.runner import supervise
 from torch_conform.runner.controller import probe_capabilities
@@ -50,7 +50,7 @@ def _describe(machine: Machine) -> None:
     rows |= {"isolation": machine.isolation, "workers": machine.default_jobs()}
     if report.known_failures:
         path, text = report.known_failures
-        entries = expectations.parse(text, path)
+        entries = known_files.parse(text, path).entries
         applying = sum(entry.applies_to(report.identity) for entry in entries)
         rows["known failures"] = f"{applying} of the {len(entries)} entries in {path} apply"
     for key, value in rows.items():

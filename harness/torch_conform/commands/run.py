@@ -14,6 +14,7 @@ from typing import Any
 from torch_conform import options
 from torch_conform.errors import ConformError, ExitCode, InconclusiveError, UsageError, unknown
 from torch_conform.report import progress, summary
+from torch_conform.report.digest import Digest
 from torch_conform.report.files import REPORTS, write_reports
 from torch_conform.results.journal import NAME as JOURNAL
 from torch_conform.results.journal import Journal
@@ -50,6 +51,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help=f"how many unexpected failures to run again (default: {DEFAULT_RERUNS})",
     )
+    add(
+        "--keep-going",
+        action="store_true",
+        default=None,
+        help="run the rest even if the device cannot allocate or copy",
+    )
     add("--shard", type=_shard, metavar="I/N", help="run the Ith of N parts; I counts from 1")
     add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
     add("--out", type=Path, metavar="DIR", help="default: a new folder under reports/")
@@ -76,17 +83,17 @@ def main(arguments: argparse.Namespace) -> int:
 def finish(journal: Journal) -> int:
     """Writes the reports, prints the summary, and returns the exit code."""
     assert journal.folder
-    outcome = Outcome.of(journal.run)
+    digest = Digest.of(Outcome.of(journal.run))
     try:
-        write_reports(outcome, journal.folder)
+        write_reports(digest, journal.folder)
     except InconclusiveError as error:
         if not journal.run.ending:
             with suppress(InconclusiveError):
                 journal.add("stop", exit_code=error.exit_code, message=str(error))
-            outcome = Outcome.of(journal.run)
-    for line in summary.lines(outcome, journal.folder):
+            digest = Digest.of(Outcome.of(journal.run))
+    for line in summary.lines(digest, journal.folder):
         progress.say(line)
-    return outcome.exit_code
+    return digest.outcome.exit_code
 
 
 def _run(request: Request, journal: Journal, stop: Stop, is_new: bool) -> int:

@@ -12,11 +12,12 @@ from torch import Tensor
 from torch_conform.device.capabilities import dtype_name
 from torch_conform.device.target import current_target
 from torch_conform.operators import adjustments, judges
+from torch_conform.operators.arrangement import PLAINLY, Arrangement, Form
 from torch_conform.operators.calls import Call
 from torch_conform.operators.expected import NotApplicableError
 from torch_conform.operators.hostile import Subject
 from torch_conform.operators.memory import CPU, Placement, fetch, poison_free_memory
-from torch_conform.operators.trial import PLAINLY, Arrangement, Form, Run, Trial
+from torch_conform.operators.trial import Run, Trial
 from torch_conform.oracle.compare import assert_equal
 
 

@@ -70,6 +70,13 @@ class Expected:
     def has_values(self) -> bool:
         return not self.is_random and self.op.name not in judges.UNINITIALISED
 
+    def call_again(self) -> None:
+        """The bare operator and its backward pass, for whoever is watching the kernels."""
+        operands = [self._copy(tensor, tensor.dtype) for tensor in self.call.tensors]
+        results = leaves(self._invoke(self.call, operands))
+        if roots := [r for r in results if isinstance(r, Tensor) and r.requires_grad]:
+            torch.autograd.backward(roots, [torch.ones_like(root) for root in roots])
+
     def finish(self, call: Call, operands: list[Tensor], returned: Any) -> Outcome:
         results = leaves(returned)[: judges.PUBLIC_RESULTS.get(self.op.name)]
         values = [_as_tensor(result) for result in results if result is not None]

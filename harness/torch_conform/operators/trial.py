@@ -1,9 +1,8 @@
 """Runs one call on the device, and watches everything that it returns and touches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from enum import Enum
 from typing import Any
 
 import torch
@@ -11,7 +10,8 @@ from torch import Tensor
 
 from torch_conform.device.capabilities import DTYPES, dtype_name
 from torch_conform.device.target import current_adapter, current_target
-from torch_conform.operators import judges
+from torch_conform.operators import judges, trail
+from torch_conform.operators.arrangement import PLAINLY, Arrangement, Case, Form
 from torch_conform.operators.calls import Call, leaves
 from torch_conform.operators.catalog import Operator
 from torch_conform.operators.expected import Expected, NotApplicableError, Outcome
@@ -28,30 +28,6 @@ from torch_conform.operators.memory import (
 from torch_conform.oracle.compare import assert_equal, difference
 from torch_conform.oracle.inputs import describe_tensor
 from torch_conform.results import facts
-
-
-class Form(Enum):
-    FUNCTION = ""
-    IN_PLACE = "in place"
-    OUT = "out="
-
-
-@dataclass(frozen=True)
-class Arrangement:
-    """How the operator is called, and how its tensors lie in memory."""
-
-    form: Form = Form.FUNCTION
-    operands: Mapping[int, Placement] = field(default_factory=dict)
-    outer: Placement = Placement.AS_GIVEN  # of the `out=` tensors or the incoming gradients
-
-    def __str__(self) -> str:
-        parts = [self.form.value, *(f"operand {i} {p.value}" for i, p in self.operands.items())]
-        if self.outer is not Placement.AS_GIVEN:
-            parts += [f"{'out' if self.form is Form.OUT else 'the gradient'} {self.outer.value}"]
-        return ", ".join(filter(None, parts))
-
-
-PLAINLY = Arrangement()
 
 
 @dataclass
@@ -231,9 +207,11 @@ class Trial:
     def blamed(self, run: Run, note: str = "") -> Iterator[None]:
         """Adds the exact call to whatever goes wrong."""
         __tracebackhide__ = True
+        trail.enter(Case(self.op.name, self.call, run.arrangement, self.backward))
         try:
             yield
         except Exception as error:
+            trail.record_failure(self.expected.call_again)
             placed = self.call.with_tensors(operand.tensor for operand in run.operands)
             lines = [f"call: {self.op.name}({placed})"]
             lines += [f"out: {describe_tensor(out.tensor)}" for out in run.outs]

@@ -1,27 +1,37 @@
 """Writes the reports into a run's folder."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from torch_conform.report import junit, results_json
+from torch_conform.report import html, junit, markdown, results_json
+from torch_conform.report.digest import Digest
 from torch_conform.results.journal import cannot_save
-from torch_conform.results.outcome import Outcome
 
-REPORTS: dict[str, Callable[[Outcome], Iterator[str]]] = {
+REPORTS: dict[str, Callable[[Digest], Iterator[str]]] = {
     "results.json": results_json.render,
-    "junit.xml": junit.render,
+    "junit.xml": lambda digest: junit.render(digest.outcome),
+    "report.html": html.render,
+    "summary.md": markdown.render,
 }
 
 
-def write_reports(outcome: Outcome, folder: Path) -> None:
-    """Each file is replaced in one step, so a reader never finds half of one."""
+def write_reports(digest: Digest, folder: Path) -> None:
     for name, render in REPORTS.items():
-        partial = folder / f".{name}.partial"
         try:
-            with partial.open("w", encoding="utf-8", errors="backslashreplace") as file:
-                file.writelines(render(outcome))
-            partial.replace(folder / name)
+            replace_file(folder / name, render(digest))
         except OSError as error:
-            if partial.exists():
-                partial.unlink()
             raise cannot_save(folder / name, error) from None
+
+
+def replace_file(path: Path, parts: Iterable[str]) -> None:
+    """In one step, so that a reader never finds half of it and an error leaves the old one."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            file.writelines(parts)
+        if path.exists():
+            partial.chmod(path.stat().st_mode)
+        partial.replace(path)
+    finally:
+        if partial.is_file():
+            partial.unlink()

@@ -4,13 +4,14 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from torch_conform.report.digest import Digest
 from torch_conform.results.journal import FORMAT
-from torch_conform.results.outcome import Outcome
 from torch_conform.results.run import Verdict
 
 
-def render(outcome: Outcome) -> Iterator[str]:
-    run = outcome.run
+def render(digest: Digest) -> Iterator[str]:
+    outcome, run = digest.outcome, digest.outcome.run
+    cause_of = {r.id: number for number, c in enumerate(digest.causes, 1) for r in c.failures}
     head = {
         "format": FORMAT,
         "complete": outcome.complete,
@@ -21,17 +22,25 @@ def render(outcome: Outcome) -> Iterator[str]:
         "selected": {key: value for key, value in run.header["selected"].items() if key != "files"},
         "counts": outcome.counts,
         "notes": run.notes,
+        "causes": [
+            {"cause": str(cause), "tests": len(cause.failures), "example": cause.failures[0].id}
+            for cause in digest.causes
+        ],
+        "stale_known_failures": digest.stale,
     }
     yield json.dumps(head, indent=1).removesuffix("\n}") + ',\n "tests": ['
     for index, verdict in enumerate(outcome.verdicts):
-        yield f"{',' if index else ''}\n  {json.dumps(_entry(verdict))}"
+        entry = _entry(verdict, cause_of.get(verdict.result.id))
+        yield f"{',' if index else ''}\n  {json.dumps(entry)}"
     yield "\n ]\n}\n"
 
 
-def _entry(verdict: Verdict) -> dict[str, Any]:
+def _entry(verdict: Verdict, cause: int | None) -> dict[str, Any]:
     result, rerun = verdict.result, verdict.rerun
     optional = {
+        "cause": cause,
         "known_failure": verdict.known,
+        "known_failure_missed": verdict.near_miss,
         "recurrence": rerun and rerun.recurrence,
         "recurrence_note": rerun and rerun.note,
         "detail": result.detail,

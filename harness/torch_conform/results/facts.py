@@ -33,6 +33,10 @@ def record_bound_used(share: float) -> None:
     _facts["bound_used"] = max(_facts.get("bound_used", 0.0), float(f"{share:.3g}"))
 
 
+def record(**facts: Any) -> None:
+    _facts.update(facts)
+
+
 def take() -> dict[str, Any]:
     taken = dict(_facts)
     _facts.clear()

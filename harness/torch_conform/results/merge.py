@@ -40,7 +40,7 @@ def merge(folders: list[Path], out: Path) -> Journal:
     journal.add("device", identity=runs[0].identity)
     for run in runs:
         journal.add("circumstances", circumstances=run.circumstances)
-    journal.add("known_failures", entries=[vars(entry) for entry in runs[0].known_failures])
+    journal.add("known_failures", **runs[0].known.to_json())
     for file in runs[0].files:
         plans = [run.plan[file] for run in runs]
         names = sorted(name for plan in plans for name in plan.names)
@@ -90,9 +90,10 @@ _MUST_AGREE: dict[str, Callable[[Run], Mapping[str, Any]]] = {
     "other tests": lambda run: {f"the list in {f}": plan.digest for f, plan in run.plan.items()},
     "other known failures": lambda run: {
         "known failures": {
-            pattern: list(entry.statuses)
-            for entry in run.known_failures
+            pattern: [*entry.statuses, *entry.signatures]
+            for entry in run.known.entries
             for pattern in entry.patterns
-        }
+        },
+        "supported": vars(run.known.supported),
     },
 }

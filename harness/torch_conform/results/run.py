@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torch_conform.errors import ExitCode
-from torch_conform.results.expectations import Expectations, KnownFailure
+from torch_conform.results.expectations import Expectations
+from torch_conform.results.known import Known, KnownFailure
 from torch_conform.results.records import FAILURES, Recurrence, Result, Status, file_of
 
 Event = dict[str, Any]
@@ -37,6 +38,8 @@ class Verdict:
     expected: bool
     known: str = ""  # the reason of the known failure that the result fulfils or contradicts
     rerun: Rerun | None = None
+    entry: KnownFailure | None = None
+    near_miss: str = ""  # why an entry that names this failure does not excuse it
 
     @property
     def is_news(self) -> bool:
@@ -45,7 +48,7 @@ class Verdict:
 
     @property
     def reason(self) -> str:
-        if self.result.status is Status.PASS and self.known:
+        if self.result.status is Status.PASS and not self.expected:
             return f"passed, but is listed as a known failure: {self.known}"
         return self.result.reason
 
@@ -58,13 +61,15 @@ class Run:
     identity: dict[str, Any] = field(default_factory=dict)
     #: How: cards, isolation and capabilities, which may differ between shards.
     circumstances: dict[str, Any] = field(default_factory=dict)
-    known_failures: list[KnownFailure] = field(default_factory=list)
+    known: Known = field(default_factory=Known)
     plan: dict[str, FilePlan] = field(default_factory=dict)
     results: dict[str, Result] = field(default_factory=dict)
     reruns: dict[str, Rerun] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     ending: Ending | None = None
-    _expectations: Expectations = field(default_factory=lambda: Expectations([], {}))
+    expectations: Expectations = field(
+        default_factory=lambda: Expectations(Known(), {}, "standard", "")
+    )
 
     def apply(self, event: Event) -> None:
         match event["event"]:
@@ -77,8 +82,7 @@ class Run:
             case "circumstances":
                 self.circumstances |= event["circumstances"]
             case "known_failures":
-                self.known_failures = [KnownFailure(**entry) for entry in event["entries"]]
-                self._expectations = Expectations(self.known_failures, self.identity)
+                self.judge_by(Known.from_json(event))
             case "plan":
                 self.plan[event["file"]] = FilePlan(event["names"], event["digest"])
             case "result":
@@ -94,6 +98,12 @@ class Run:
             case kind:
                 raise ValueError(f"unknown event '{kind}'")
 
+    def judge_by(self, known: Known) -> None:
+        """As of the day on which the run began, so that its verdicts never change."""
+        level, day = self.header["selected"]["level"], self.header["started"][:10]
+        self.known = known
+        self.expectations = Expectations(known, self.identity, level, day)
+
     @property
     def files(self) -> list[str]:
         return list(self.header["selected"]["files"])
@@ -101,10 +111,11 @@ class Run:
     def verdict_on(self, result: Result) -> Verdict:
         if result.status in (Status.SKIP, Status.NOT_RUN):
             return Verdict(result, expected=result.status is Status.SKIP)
-        entry = self._expectations.explaining(result.id, result.status)
+        entry, failed = self.expectations.explaining(result), result.status in FAILURES
         known = entry.reason if entry else result.xfail
-        expected = bool(known) == (result.status in FAILURES)
-        return Verdict(result, expected, known, self.reruns.get(result.id))
+        expected = bool(known) == failed or bool(entry and entry.is_flaky)
+        near_miss = self.expectations.near_miss(result) if failed and not expected else ""
+        return Verdict(result, expected, known, self.reruns.get(result.id), entry, near_miss)
 
     def verdicts(self) -> Iterator[Verdict]:
         """One for each planned test, and for each file or capability that is at fault."""

@@ -69,6 +69,8 @@ class Batch(Job):
                 if result.id == self._runner.file.source.id:
                     self._record(result, None)
                 else:
+                    if sequence[self._finished].needs.foundation:
+                        result.facts["foundation"] = True
                     self._record(result, Execution(self._runner, sequence, self._finished))
                     self._finished += 1
                     self._seconds += result.seconds

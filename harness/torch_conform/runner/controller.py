@@ -3,15 +3,17 @@
 import json
 import time
 from contextlib import closing
+from dataclasses import replace
 from functools import partial
 
-from torch_conform.errors import UsageError
+from torch_conform.errors import InconclusiveError, UsageError
+from torch_conform.report.digest import device_line
 from torch_conform.report.progress import Progress
-from torch_conform.report.summary import device_line
-from torch_conform.results import expectations
+from torch_conform.results import known_files
 from torch_conform.results.journal import Journal
+from torch_conform.results.known import Known
 from torch_conform.results.merge import differences
-from torch_conform.results.records import Result, Status
+from torch_conform.results.records import FAILURES, Result, Status
 from torch_conform.results.run import Rerun
 from torch_conform.results.text import counted
 from torch_conform.runner import plan, rerun, supervise
@@ -79,16 +81,13 @@ class _Controller:
         if self._run.identity and (difference := differences(self._run.identity, identity)):
             raise UsageError(f"cannot resume on another device or build: {difference}")
         own = site.report.known_failures
-        entries = [
-            *(expectations.parse(own[1], own[0]) if own else ()),
-            *self._request.known_failures,
-        ]
+        known = (known_files.parse(own[1], own[0]) if own else Known()) + self._request.known
         self._journal.add("device", identity=identity)
-        self._journal.add("known_failures", entries=[vars(entry) for entry in entries])
+        self._journal.add("known_failures", **known.to_json())
         circumstances = {"cards": len(site.cards), "isolation": site.isolation}
         self._journal.add("circumstances", circumstances=circumstances)
         self._progress.say(f"Device: {device_line(identity)}")
-        for text in site.notes:
+        for text in (*site.notes, *known.notes):
             self._recorder.note(text)
 
     def list_tests(self) -> list[plan.ListedFile]:
@@ -98,7 +97,11 @@ class _Controller:
         def list_one(file: protocol.SourceFile, seat: Seat) -> None:
             started = time.monotonic()
             task = protocol.OpenFile(file, self._request.filter, planning=True)
-            (listing,) = self._site.stream(supervise.list_tests, seat, task)
+            if why := self._run.expectations.why_not_run(file.id):
+                skipped = Result(file.id, Status.SKIP, why)
+                listing = protocol.Listing([], protocol.digest_of([]), skipped)
+            else:
+                (listing,) = self._site.stream(supervise.list_tests, seat, task)
             left = self._record_plan(file, listing)
             listed[file.id] = plan.ListedFile(
                 file, left, listing.digest, time.monotonic() - started
@@ -140,12 +143,46 @@ class _Controller:
         self._progress.start(total)
         self._recorder.tick()
         history = History(self._run.identity["name"])
-        self._scheduler.run(self._batches(files, history), self._recorder.tick)
+        files = [self._without_the_excused(file) for file in files]
+        probed = self._probe(files)
+        first, rest = plan.foundations_apart(files)
+        self._scheduler.run(self._batches(first, history, probed), self._recorder.tick)
+        broken = [] if self._request.keep_going else self._broken_foundations()
+        if not broken:
+            self._scheduler.run(self._batches(rest, history, probed), self._recorder.tick)
         history.save(self._run)
         self._diagnose_failures(rerun.deadline_after(time.monotonic() - started))
+        if broken and (left := sum(len(file.tests) for file in rest)):
+            raise InconclusiveError(
+                f"{counted(left, 'test')} did not run, because they all stand on {broken[0]}. "
+                "Fix that first, or give --keep-going"
+            )
 
-    def _batches(self, files: list[plan.ListedFile], history: History) -> list[Batch]:
-        probed = self._probe(files)
+    def _without_the_excused(self, file: plan.ListedFile) -> plan.ListedFile:
+        """Skips the tests that the known failures say not to run."""
+        left = []
+        for test in file.tests:
+            test_id = f"{file.source.id}::{test.name}"
+            if why := self._run.expectations.why_not_run(
+                test_id, test.ops, test.needs.capabilities
+            ):
+                self._recorder.record(Result(test_id, Status.SKIP, why))
+            else:
+                left.append(test)
+        return replace(file, tests=left)
+
+    def _broken_foundations(self) -> list[str]:
+        return [
+            result.id
+            for result in self._run.results.values()
+            if result.facts.get("foundation")
+            and result.status in FAILURES
+            and self._run.verdict_on(result).is_news
+        ]
+
+    def _batches(
+        self, files: list[plan.ListedFile], history: History, probed: dict[str, str | None]
+    ) -> list[Batch]:
         ranked = []
         for file in files:
             pace = history.seconds_per_test(file.source.id)

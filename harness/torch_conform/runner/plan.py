@@ -5,7 +5,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch_conform.results.records import Needs
 from torch_conform.worker.protocol import PlannedTest, SourceFile
@@ -55,6 +55,15 @@ def parts_of(
         size = math.ceil(len(group) / parts)
         for start in range(0, len(group), size):
             yield placement, group[start : start + size]
+
+
+def foundations_apart(files: Sequence[ListedFile]) -> tuple[list[ListedFile], list[ListedFile]]:
+    """The tests that all others stand on, and the others."""
+    first, rest = (
+        [replace(f, tests=[t for t in f.tests if t.needs.foundation is wanted]) for f in files]
+        for wanted in (True, False)
+    )
+    return first, rest
 
 
 def in_shard(test_id: str, shard: Sequence[int] | None) -> bool:

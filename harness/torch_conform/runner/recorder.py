@@ -5,6 +5,7 @@ import time
 from dataclasses import replace
 
 from torch_conform.errors import InconclusiveError
+from torch_conform.report.digest import Digest
 from torch_conform.report.files import write_reports
 from torch_conform.report.progress import Progress
 from torch_conform.results.journal import Journal, cannot_save
@@ -73,6 +74,6 @@ class Recorder:
             if self._journal.folder is None or started < self._next_report:
                 return
             outcome = Outcome.of(self._journal.run)
-        write_reports(outcome, self._journal.folder)
+        write_reports(Digest.of(outcome), self._journal.folder)
         pause = (time.monotonic() - started) * _TIME_RUNNING_PER_TIME_REPORTING
         self._next_report = time.monotonic() + max(_FEWEST_SECONDS_BETWEEN_REPORTS, pause)

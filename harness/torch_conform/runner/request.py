@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from torch_conform.options import DeviceChoice, Selection
-from torch_conform.results import expectations
+from torch_conform.results import known_files
+from torch_conform.results.known import Known
 from torch_conform.runner import plan, targets
 from torch_conform.runner.machine import Limits, Setup
 from torch_conform.worker.protocol import Filter, SourceFile
@@ -20,10 +21,11 @@ class Request:
     files: list[SourceFile]
     filter: Filter
     shard: list[int] | None
-    known_failures: list[expectations.KnownFailure]
+    known: Known
     jobs: int | None
     reruns: int
     scheduler: str | None
+    keep_going: bool
 
     @classmethod
     def from_arguments(cls, arguments: argparse.Namespace, directory: Path) -> Self:
@@ -43,12 +45,11 @@ class Request:
                 Selection.from_arguments(arguments), (*keyword, *(arguments.pytest_arguments or ()))
             ),
             shard=arguments.shard,
-            known_failures=[
-                entry for path in arguments.expect or () for entry in expectations.load(Path(path))
-            ],
+            known=known_files.load(arguments.expect or ()),
             jobs=arguments.jobs,
             reruns=DEFAULT_RERUNS if arguments.reruns is None else arguments.reruns,
             scheduler=arguments.scheduler,
+            keep_going=bool(arguments.keep_going),
         )
 
     def selected(self) -> dict[str, Any]:

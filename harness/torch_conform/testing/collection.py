@@ -14,7 +14,7 @@ from torch_conform.errors import UsageError, unknown
 from torch_conform.options import LEVELS, Selection
 from torch_conform.testing import upstream
 from torch_conform.testing.case import TestCase
-from torch_conform.testing.marks import MARKS, dtypes_of, level_of
+from torch_conform.testing.marks import MARKS, dtypes_of, level_of, ops_of
 from torch_conform.testing.parameters import with_variants
 
 #: For suites that build their cases late, so that they can leave out what is not selected.
@@ -84,7 +84,7 @@ class Collection:
         return (
             level_of(item) <= LEVELS.index(self._selection.level)
             and (not self._dtypes or not self._dtypes.isdisjoint(dtypes_of(item)))
-            and (not ops or any(mark.args[0] in ops for mark in item.iter_markers("conform_op")))
+            and (not ops or any(name in ops for name in ops_of(item)))
         )
 
 

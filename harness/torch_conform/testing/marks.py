@@ -56,6 +56,10 @@ def level_of(item: pytest.Item) -> int:
     return max((LEVELS.index(m.args[0]) for m in item.iter_markers("conform_level")), default=0)
 
 
+def ops_of(item: pytest.Item) -> tuple[str, ...]:
+    return tuple(mark.args[0] for mark in item.iter_markers("conform_op"))
+
+
 def parameters_of(item: pytest.Item) -> dict[str, Any]:
     if callspec := getattr(item, "callspec", None):
         return dict(callspec.params)

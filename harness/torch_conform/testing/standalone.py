@@ -6,7 +6,8 @@ There is no process isolation here, so a crash or a poisoned device ends the run
 import os
 from collections.abc import Generator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from datetime import UTC, datetime
+from typing import Any
 
 import pytest
 
@@ -14,11 +15,9 @@ from torch_conform import options
 from torch_conform.device import registry
 from torch_conform.device.detect import detect
 from torch_conform.errors import ConformError, ExitCode
-from torch_conform.results import expectations
-from torch_conform.results.records import Status
-
-if TYPE_CHECKING:
-    pass
+from torch_conform.results import known_files
+from torch_conform.results.expectations import Expectations
+from torch_conform.results.records import Result, Status
 
 _FAILED_AS_KNOWN = pytest.StashKey[bool]()
 _SHOULD_HAVE_FAILED = pytest.StashKey[str]()
@@ -56,18 +55,27 @@ class Standalone:
         self._identity = self._target.identity()
 
         own = self._target.source.known_failures
-        files = [own] * own.exists() + (config.option.expect or [])
-        entries = [entry for file in files for entry in expectations.load(file)]
-        self._expectations = expectations.Expectations(entries, self._identity)
+        self._known = known_files.load([own] * own.exists() + (config.option.expect or []))
+        selection = options.Selection.from_arguments(config.option)
+        today = datetime.now(UTC).date().isoformat()
+        self._expectations = Expectations(self._known, self._identity, selection.level, today)
         self._any_ran = False
-        self._plugin: DevicePlugin = DevicePlugin(
-            self._target, options.Selection.from_arguments(config.option)
-        )
+        self._plugin: DevicePlugin = DevicePlugin(self._target, selection)
         config.pluginmanager.register(self._plugin, "torch-conform-device")
 
-    def pytest_report_header(self) -> str:
+    def pytest_report_header(self) -> list[str]:
         found = ", chosen because no --device was given" if self._detected else ""
-        return "device: {name} ({chip}), torch {torch}".format(**self._identity) + found
+        device = "device: {name} ({chip}), torch {torch}".format(**self._identity) + found
+        return [device, *self._known.notes]
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
+        from torch_conform.testing.marks import needs_of, ops_of
+
+        needs = needs_of(item).capabilities
+        if why := self._expectations.why_not_run(item.nodeid, ops_of(item), needs):
+            pytest.skip(why)
+        return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
@@ -76,12 +84,15 @@ class Standalone:
         report = yield
         if report.failed:
             status = Status(getattr(report, "conform_status", Status.FAIL))
-            if known := self._expectations.explaining(item.nodeid, status):
+            failure = Result(item.nodeid, status, getattr(report, "conform_reason", ""))
+            if known := self._expectations.explaining(failure):
                 report.outcome, report.wasxfail = "skipped", known.reason
                 item.stash[_FAILED_AS_KNOWN] = True
         elif report.passed and report.when == "call":
-            known = self._expectations.explaining(item.nodeid, Status.PASS)
-            item.stash[_SHOULD_HAVE_FAILED] = known.reason if known else xfail_reason(item, report)
+            known = self._expectations.explaining(Result(item.nodeid, Status.PASS))
+            if not (known and known.is_flaky):
+                reason = known.reason if known else xfail_reason(item, report)
+                item.stash[_SHOULD_HAVE_FAILED] = reason
         elif report.passed and report.when == "teardown":
             # Only now is it a pass: the state guard fails tests while they are torn down.
             reason = item.stash.get(_SHOULD_HAVE_FAILED, "")

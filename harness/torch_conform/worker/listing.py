@@ -11,7 +11,7 @@ from torch_conform.options import LEVELS
 from torch_conform.results.records import Result, Status
 from torch_conform.results.text import describe, first_line, head_and_tail, printable_id
 from torch_conform.testing import upstream
-from torch_conform.testing.marks import level_of, needs_of
+from torch_conform.testing.marks import level_of, needs_of, ops_of
 from torch_conform.worker import protocol
 from torch_conform.worker.reports import skip_reason
 
@@ -116,7 +116,8 @@ class Lister:
 def planned(name: str, item: pytest.Item) -> protocol.PlannedTest:
     mark = item.get_closest_marker("timeout")
     seconds = mark and (mark.args[0] if mark.args else mark.kwargs.get("timeout"))
-    return protocol.PlannedTest(name, needs_of(item), float(seconds) if seconds else None)
+    timeout = float(seconds) if seconds else None
+    return protocol.PlannedTest(name, needs_of(item), timeout, ops_of(item))
 
 
 def _is_within(name: str, wanted: str) -> bool:

@@ -110,6 +110,7 @@ class PlannedTest(NamedTuple):
     name: str  # the id without its file
     needs: Needs
     timeout: float | None = None
+    ops: tuple[str, ...] = ()  # the names that --op selects it by
 
 
 @dataclass(frozen=True)

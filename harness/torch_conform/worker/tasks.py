@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from torch_conform.device import registry
 from torch_conform.device.detect import detect
 from torch_conform.errors import InconclusiveError
-from torch_conform.results import expectations
+from torch_conform.results import known_files
 from torch_conform.worker import protocol
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ def _survey(target: "Target", task: protocol.Survey, channel: Connection) -> Non
             memory=target.adapter.memory(target.device),
             capabilities=target.capabilities,
             declared=target.declared,
-            known_failures=(str(known), expectations.read(known)) if known.exists() else None,
+            known_failures=(str(known), known_files.read(known)) if known.exists() else None,
         )
     )
 

@@ -1,0 +1,107 @@
+"""What a person wants to know of a run. The terminal, Markdown and HTML each show it their way."""
+
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+from torch_conform.errors import ExitCode
+from torch_conform.report import triage
+from torch_conform.results.audit import stale_entries
+from torch_conform.results.outcome import Outcome
+from torch_conform.results.records import FAILURES, Status
+from torch_conform.results.run import Run, Verdict
+
+HEADLINES = {
+    ExitCode.OK: "PASSED",
+    ExitCode.UNEXPECTED: "FAILED",
+    ExitCode.INCONCLUSIVE: "INCONCLUSIVE",
+    ExitCode.INTERRUPTED: "INTERRUPTED",
+}
+
+#: Texts, each with the number of tests that it speaks of, largest first.
+Tally = list[tuple[str, int]]
+
+
+@dataclass(frozen=True)
+class Digest:
+    outcome: Outcome
+    causes: list[triage.Cause]
+    tallies: dict[str, Tally]
+    stale: list[str]
+
+    @classmethod
+    def of(cls, outcome: Outcome) -> Self:
+        verdicts = outcome.verdicts
+        labels = Counter(text for v in verdicts for text in v.result.facts.get("labels", ()))
+        fallbacks = Counter({t: n for t, n in labels.items() if t.endswith("fell back to the CPU")})
+        loosened = Counter({t: n for t, n in labels.items() if "needed its bound loosened" in t})
+        missing = triage.missing_operators(verdict.result for verdict in verdicts)
+        tallies = {
+            "Missing operators": Counter({c.subject: len(c.failures) for c in missing}),
+            "Flaky": Counter(filter(None, map(_flakiness, verdicts))),
+            "Known failures": Counter(
+                _known(v) for v in verdicts if v.expected and v.result.status in FAILURES
+            ),
+            "Skipped": Counter(v.result.reason for v in verdicts if v.result.status is Status.SKIP),
+            "Fallbacks": fallbacks,
+            "Loosened bounds": loosened,
+            "Qualified": labels - fallbacks - loosened,
+        }
+        return cls(
+            outcome,
+            triage.causes_of(verdicts),
+            {title: tally.most_common() for title, tally in tallies.items() if tally},
+            list(map(str, stale_entries(outcome.run, verdicts))),
+        )
+
+    @property
+    def headline(self) -> str:
+        return HEADLINES[self.outcome.exit_code]
+
+    @property
+    def counts(self) -> str:
+        counts = self.outcome.counts
+        return ", ".join(f"{counts[s]:,} {s}" for s in Status if counts[s]) or "none"
+
+
+def _known(verdict: Verdict) -> str:
+    entry = verdict.entry
+    details = (entry.owner, entry.link, entry.expires and f"until {entry.expires}") if entry else ()
+    return (
+        f"{verdict.known} ({', '.join(filter(None, details))})" if any(details) else verdict.known
+    )
+
+
+def _flakiness(verdict: Verdict) -> str:
+    if verdict.entry and verdict.entry.is_flaky:
+        return f"known as flaky: {verdict.known}"
+    if verdict.rerun and verdict.rerun.recurrence != "steady":
+        return f"{verdict.result.id}: {verdict.rerun.recurrence}, {verdict.rerun.note}"
+    return ""
+
+
+def device_line(identity: Mapping[str, Any]) -> str:
+    versions = [
+        f"{key} {identity[key]}" for key in ("driver", "torch", "triton") if identity.get(key)
+    ]
+    return f"{identity['name']} ({', '.join([str(identity.get('chip')), *versions])})"
+
+
+def arguments_to_repeat(run: Run) -> list[str]:
+    """With a test's id, these give it the same device and inputs as in the run."""
+    arguments, selected = run.header["arguments"], run.header["selected"]
+    words = ["--device", arguments["device"] or run.identity.get("name", "cpu")]
+    words += [word for module in arguments["imports"] or () for word in ("--import", module)]
+    words += [word for name in selected["required"] for word in ("--require", name)]
+    words += [f"--level={selected['level']}"] if selected["level"] != "standard" else []
+    words += [f"--seed={selected['seed']}"] if selected["seed"] else []
+    return words + ["--no-fallback"] * selected["no_fallback"]
+
+
+def command_start(run: Run) -> str:
+    """The shell command that repeats a test, up to its id."""
+    flags = run.identity.get("flags", {})
+    variables = [f"{k}={shlex.quote(v)}" for k, v in flags.items() if k != "TRITON_INTERPRET"]
+    return " ".join([*variables, "torch-conform run", shlex.join(arguments_to_repeat(run))])

@@ -1,0 +1,144 @@
+"""For each failing operator, the property of the inputs that its failures share."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from torch_conform.results.records import Result, Status
+from torch_conform.results.signature import signature_of
+from torch_conform.results.subjects import DTYPES, Subject, subject_of
+
+_ORDINARY = "the inputs are ordinary"
+# What a test's name says of its inputs. A crash leaves nothing else to go by.
+_KINDS = {
+    "samples": _ORDINARY,
+    "layouts": "the layouts are unusual",
+    "out_layouts": "out= has an unusual layout",
+    "offsets": "a tensor starts at an offset",
+    "stride_zero": "a tensor is expanded",
+    "long_dimensions": "a dimension is longer than 65,535",
+    "tails": "a size is at the edge of a vector, warp or block",
+    "empty": "an operand is empty",
+    "special_values": "an operand holds NaN, an infinity or a signed zero",
+    "precision": "the values strain its precision",
+    "rounding_ties": "a result lies halfway between two numbers",
+    "wide_integers": "the integers are wide",
+    "scalars_and_promotion": "an operand is a scalar or has another dtype",
+    "call_history": "it follows similar calls",
+    "aliasing": "its result and operands are written to",
+    "strides": "its result's strides are checked",
+    "other_card": "its card is not the current one",
+}
+_SYMPTOMS = {Status.CRASH: "crashes", Status.TIMEOUT: "hangs", Status.UNSUPPORTED: "refused"}
+# Failures in so many kinds of test, with nothing in common, need no special input.
+_MANY_KINDS = 4
+_MOST = 0.6
+_MOST_NAMED = 4
+
+Failure = tuple[Subject, Result]
+
+
+@dataclass
+class Finding:
+    op: str
+    trigger: str
+    problem: str
+    failures: list[Result]
+    kernels: frozenset[str]  # that all of its failures call
+
+
+def findings(failures: Iterable[Result], passes: Iterable[Result]) -> list[Finding]:
+    by_op: dict[str, list[Failure]] = defaultdict(list)
+    for failure in failures:
+        subject = subject_of(failure.id)
+        assert subject
+        by_op[subject.op].append((subject, failure))
+    passing: dict[str, list[Subject]] = defaultdict(list)
+    for passed in filter(None, (subject_of(result.id) for result in passes if by_op)):
+        passing[passed.op].append(passed)
+    return _joined_by_kernel(
+        _finding(trigger, group, passing[op])
+        for op, of_op in by_op.items()
+        for trigger, group in _by_trigger(of_op)
+    )
+
+
+def _by_trigger(failures: list[Failure]) -> Iterator[tuple[str, list[Failure]]]:
+    harmless = {t for _, result in failures for t in result.facts.get("harmless_traits", ())}
+    harmless -= {_traits(failure)[-1] for failure in failures}  # a test's kind always counts
+    while failures:
+        counts = Counter(trait for failure in failures for trait in _traits(failure))
+        # A trait that some passes have too is no trigger, unless it alone explains every failure.
+        suspects = [t for t, count in counts.items() if t not in harmless or count == len(failures)]
+        trigger = max(suspects, key=lambda trait: (counts[trait], trait not in harmless))
+        kinds = {subject.kind for subject, _ in failures}
+        is_everywhere = "samples" in kinds and len(kinds) >= _MANY_KINDS
+        if is_everywhere and counts[trigger] < len(failures) * _MOST:
+            yield _ORDINARY, failures
+            return
+        yield trigger, [failure for failure in failures if trigger in _traits(failure)]
+        failures = [failure for failure in failures if trigger not in _traits(failure)]
+
+
+def _traits(failure: Failure) -> list[str]:
+    subject, result = failure
+    kind = _KINDS.get(subject.kind, f"test_{subject.kind} tries it")
+    return list(dict.fromkeys([*result.facts.get("traits", ()), kind]))
+
+
+def _finding(trigger: str, failures: list[Failure], passes: list[Subject]) -> Finding:
+    subjects, results = [s for s, _ in failures], [r for _, r in failures]
+    kinds = {subject.kind for subject in subjects}
+    passes = [subject for subject in passes if subject.kind in kinds]
+    symptom = Counter(map(_symptom, results)).most_common(1)[0][0]
+    parts = [f"{symptom} {'even' if trigger == _ORDINARY else 'only'} when {trigger}"]
+    parts += ["in the backward pass"] if all(subject.backward for subject in subjects) else []
+    parts += filter(None, [_dtypes(subjects, passes)])
+    called = [frozenset(r.facts["kernels"]) for r in results if r.facts.get("kernels")]
+    kernels = frozenset.intersection(*called) if called else frozenset()
+    # The simplest failure goes first, as the one to reproduce.
+    results.sort(key=lambda result: ("-backward]" in result.id, "-float32" not in result.id))
+    return Finding(subjects[0].op, trigger, ", ".join(parts), results, kernels)
+
+
+def _symptom(result: Result) -> str:
+    if result.status in _SYMPTOMS:
+        return _SYMPTOMS[result.status]
+    if re.match(r"\w*(Error|Exception|Warning)\b", result.reason):
+        return f"raises '{signature_of(result.reason)[:80]}'"
+    return "wrong"
+
+
+def _dtypes(failures: list[Subject], passes: list[Subject]) -> str:
+    failing = {subject.dtype for subject in failures} - {""}
+    passing = {subject.dtype for subject in passes} - failing - {""}
+    if len(failing) > 1 and not passing:
+        return "in every dtype tried"
+    if len(failing) > 2 and all("float" in d for d in failing) and "float" not in "".join(passing):
+        return "in every float dtype tried"
+    return f"in {', '.join(name for name in DTYPES if name in failing)}" if failing else ""
+
+
+def _joined_by_kernel(found: Iterable[Finding]) -> list[Finding]:
+    """An operator that calls a faulty one's kernel, and fails alike, is no second cause."""
+
+    def plainest_first(finding: Finding) -> tuple[int, bool, int]:
+        name = finding.op.removeprefix("nn.functional.").partition(".")[0]
+        return len(finding.kernels), name not in finding.kernels, -len(finding.failures)
+
+    roots: list[tuple[Finding, list[str]]] = []
+    for finding in sorted(found, key=plainest_first):
+        for root, callers in roots:
+            is_alike = finding.trigger in (root.trigger, _ORDINARY) and finding.op != root.op
+            if root.kernels and root.kernels <= finding.kernels and is_alike:
+                root.failures += finding.failures
+                callers.append(finding.op)
+                break
+        else:
+            roots.append((finding, []))
+    for root, callers in roots:
+        if names := sorted(set(callers)):
+            more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+            root.problem += f" (also through {', '.join(names[:_MOST_NAMED])}{more})"
+    return [root for root, _ in roots]

@@ -1,0 +1,133 @@
+"""Groups unexpected results by their likely cause."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from torch_conform.report import operator_triage
+from torch_conform.results.records import Result, Status, file_of
+from torch_conform.results.run import Verdict
+from torch_conform.results.signature import signature_of
+from torch_conform.results.subjects import missing_kernel, subject_of
+from torch_conform.results.text import counted
+
+_IS_AN_ERROR = re.compile(r"\w*(Error|Exception|Warning)\b")
+_NAMED_KERNEL = re.compile(r"\baten(?:::|\.)(\w+?)_?\b")
+# An error that so many operators give is not about any one of them.
+_MANY_OPERATORS = 4
+
+K = TypeVar("K", bound=Hashable)
+
+
+@dataclass
+class Cause:
+    subject: str  # an operator or a file, if there is one
+    problem: str
+    failures: list[Result]
+    kernels: frozenset[str] = field(default_factory=frozenset)
+    is_missing_operator: bool = False
+
+    def __str__(self) -> str:
+        named = f"{self.subject}: " if self.subject else ""
+        return f"{named}{self.problem}, {counted(len(self.failures), 'test')}"
+
+
+def causes_of(verdicts: Sequence[Verdict]) -> list[Cause]:
+    """Largest first. Each unexpected result is in exactly one."""
+    news = [verdict for verdict in verdicts if verdict.is_news]
+    passes = [v.result for v in verdicts if v.result.status is Status.PASS] if news else []
+    fixed: dict[str, list[Result]] = defaultdict(list)
+    for verdict in (v for v in news if v.result.status is Status.PASS):
+        fixed[verdict.known].append(verdict.result)
+    causes = [Cause("", f"passed, though known to fail ({why})", r) for why, r in fixed.items()]
+    causes += group([v.result for v in news if v.result.status is not Status.PASS], passes)
+    return sorted(causes, key=lambda cause: (-len(cause.failures), str(cause)))
+
+
+def group(failures: Sequence[Result], passes: Sequence[Result]) -> list[Cause]:
+    kinds = _by(failures, _kind)
+    operators = _by(kinds["operator"], _error_of)
+    widespread = [
+        failure
+        for error, results in operators.items()
+        if error and len({subject_of(r.id).op for r in results}) >= _MANY_OPERATORS  # type: ignore[union-attr]
+        for failure in results
+    ]
+    ids = {failure.id for failure in widespread}
+    own = [failure for failure in kinds["operator"] if failure.id not in ids]
+    causes = [
+        Cause(found.op, found.problem, found.failures, found.kernels)
+        for found in operator_triage.findings(own, passes)
+    ]
+    others = list(_unless_they_name_a_kernel([*widespread, *kinds["other"]], causes))
+    return [*missing_operators(kinds["missing"]), *causes, *_by_signature(others, passes)]
+
+
+def missing_operators(results: Iterable[Result]) -> list[Cause]:
+    """Ranked by the tests that they block."""
+    blocked = _by((r for r in results if _kind(r) == "missing"), lambda r: missing_kernel(r.reason))
+    causes = [Cause(str(k), "missing", r, is_missing_operator=True) for k, r in blocked.items()]
+    return sorted(causes, key=lambda cause: (-len(cause.failures), cause.subject))
+
+
+def _by(results: Iterable[Result], key: Callable[[Result], K]) -> dict[K, list[Result]]:
+    groups: dict[K, list[Result]] = defaultdict(list)
+    for result in results:
+        groups[key(result)].append(result)
+    return groups
+
+
+def _kind(result: Result) -> str:
+    if result.status is Status.UNSUPPORTED and missing_kernel(result.reason):
+        return "missing"
+    return "operator" if subject_of(result.id) else "other"
+
+
+def _error_of(result: Result) -> str:
+    """Nothing for a wrong value, whose message says little about its cause."""
+    is_error = result.status is not Status.FAIL or _IS_AN_ERROR.match(result.reason)
+    return signature_of(result.reason) if is_error else ""
+
+
+def _unless_they_name_a_kernel(failures: list[Result], causes: list[Cause]) -> Iterator[Result]:
+    """A model's failure names the operator that diverged. It joins that operator's cause."""
+    by_size = sorted(causes, key=lambda cause: (-len(cause.kernels), len(cause.failures)))
+    by_kernel = {kernel: cause for cause in by_size for kernel in cause.kernels}
+    for failure in failures:
+        named = _NAMED_KERNEL.search(failure.reason)
+        if named and named[1] in by_kernel and not subject_of(failure.id):
+            by_kernel[named[1]].failures.append(failure)
+        else:
+            yield failure
+
+
+def _by_signature(failures: Sequence[Result], passes: Sequence[Result]) -> Iterator[Cause]:
+    def key(result: Result) -> tuple[str, str]:
+        is_specific = _error_of(result) and result.status in (Status.FAIL, Status.UNSUPPORTED)
+        return "" if is_specific else file_of(result.id), signature_of(result.reason)
+
+    passing = _by(passes if failures else (), lambda result: result.id.partition("[")[0])
+    for (_, signature), results in _by(failures, key).items():
+        files = {file_of(result.id) for result in results}
+        tests = {result.id.partition("[")[0] for result in results}
+        siblings = [result for test in tests for result in passing.get(test, ())]
+        problem = results[0].reason if len(results) == 1 else signature
+        if parameters := _telling_parameters(results, siblings):
+            problem += f", only with {' and '.join(parameters)}"
+        subject = tests.pop() if len(tests) == 1 else files.pop() if len(files) == 1 else ""
+        yield Cause(subject, problem, results)
+
+
+def _telling_parameters(failures: Sequence[Result], passes: Sequence[Result]) -> list[str]:
+    """Those that every failure has, and some pass of the same tests lacks."""
+
+    def counts(results: Sequence[Result]) -> Counter[str]:
+        lists = (result.id.partition("[")[2].removesuffix("]").split("-") for result in results)
+        return Counter(name for names in lists for name in dict.fromkeys(names) if name)
+
+    failing, passing = counts(failures), counts(passes)
+    return [
+        n for n, count in failing.items() if count == len(failures) and passing[n] < len(passes)
+    ]

@@ -1,0 +1,119 @@
+"""What known-failure files say."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from torch_conform.results.patterns import matches
+from torch_conform.results.records import FAILURES, Result, Status
+from torch_conform.results.signature import has_signature
+
+FLAKY = "flaky"
+STATUSES = (*FAILURES, FLAKY, Status.SKIP)
+
+# Each condition is named after the field of the device's identity that it tests.
+VERSION_CONDITIONS = ("torch", "triton", "python")
+PATTERN_CONDITIONS = ("chip", "driver")
+
+
+@dataclass(frozen=True)
+class KnownFailure:
+    patterns: tuple[str, ...]
+    statuses: tuple[str, ...]
+    reason: str
+    conditions: Mapping[str, str]
+    source: str
+    signatures: tuple[str, ...] = ()
+    link: str = ""
+    owner: str = ""
+    expires: str = ""  # the last day on which it counts, as YYYY-MM-DD
+    level: str = "smoke"  # the lowest at which it counts
+    #: From a disabled-tests file: each pattern is `Class::test`, matched as PyTorch does.
+    upstream: bool = False
+
+    @property
+    def is_flaky(self) -> bool:
+        return FLAKY in self.statuses
+
+    @property
+    def never_runs(self) -> bool:
+        return Status.SKIP in self.statuses
+
+    def applies_to(self, identity: Mapping[str, Any]) -> bool:
+        return all(_holds(key, wanted, identity) for key, wanted in self.conditions.items())
+
+    def has_expired(self, today: str) -> bool:
+        return bool(self.expires) and self.expires < today
+
+    def describes(self, failure: Result) -> bool:
+        statuses = set(self.statuses) - {FLAKY} or {Status.FAIL}
+        return failure.status in statuses and (
+            not self.signatures or any(has_signature(failure.reason, s) for s in self.signatures)
+        )
+
+
+@dataclass(frozen=True)
+class Supported:
+    """All that a port in bring-up claims so far. An empty list claims everything."""
+
+    ops: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+
+    def has_op(self, name: str) -> bool:
+        return not self.ops or any(
+            matches(op, name) or name.startswith(f"{op}.") for op in self.ops
+        )
+
+    def has_dtype(self, name: str) -> bool:
+        return not self.dtypes or name in self.dtypes
+
+
+@dataclass(frozen=True)
+class Known:
+    """The contents of any number of files."""
+
+    entries: tuple[KnownFailure, ...] = ()
+    supported: Supported = field(default_factory=Supported)
+    notes: tuple[str, ...] = ()  # on what could not be understood
+
+    def __add__(self, other: "Known") -> "Known":
+        ours, theirs = self.supported, other.supported
+        supported = Supported(ours.ops + theirs.ops, ours.dtypes + theirs.dtypes)
+        return Known(self.entries + other.entries, supported, self.notes + other.notes)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"entries": list(map(vars, self.entries)), "supported": asdict(self.supported)}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        entries = tuple(KnownFailure(**_with_tuples(entry)) for entry in data["entries"])
+        return cls(entries, Supported(**_with_tuples(data["supported"])))
+
+
+def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: tuple(value) if isinstance(value, list) else value for k, value in fields.items()}
+
+
+def _holds(key: str, wanted: str, identity: Mapping[str, Any]) -> bool:
+    if key == "tags":
+        return not device_tags(identity).isdisjoint(wanted.split(","))
+    actual = str(identity.get(key) or "")
+    if key in PATTERN_CONDITIONS:
+        return matches(wanted.lower(), actual.lower())
+    try:
+        # A vendor's '2.13.0a0+git1234' counts as 2.13.0.
+        return Version(actual).base_version in SpecifierSet(wanted)
+    except InvalidVersion:
+        return False
+
+
+def device_tags(identity: Mapping[str, Any]) -> set[str]:
+    """What disabled-tests files call this device."""
+    chip = str(identity.get("chip")).lower()
+    tags = {str(identity.get("name"))}
+    if chip.startswith("ascend"):
+        tags.add("910a" if chip.startswith(("ascend910a", "ascend910p")) else "a2")
+    return tags
