@@ -14,11 +14,21 @@ from torch_conform import Adapter
 class Cpu(Adapter):
     device_type = "cpu"
     environment = {"TRITON_INTERPRET": "1"}
-    declares = ("float16", "bfloat16", "float64", "int64", "complex64", "complex128", "inf_nan")
-    lacks = dict.fromkeys(("streams", "events", "memory_stats"), "the CPU has none")
+    declares = (
+        *("float16", "bfloat16", "float64", "int64", "complex64", "complex128", "inf_nan"),
+        *("aliasing", "storage", "storage_resize", "serialization"),
+        *("generator", "rng_state", "autocast"),
+    )
+    lacks = dict.fromkeys(
+        ("streams", "events", "memory_stats", "pinned_memory", "accelerator"), "the CPU has none"
+    )
     collective_backend = "gloo"
     compile_backend = "inductor"
     can_be_poisoned = False
+
+    @property
+    def random_module(self) -> Any:
+        return torch.random
 
     def is_started(self) -> bool:
         return False

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from torch_conform import Adapter
+from torch_conform.device.capabilities import RUNTIME
 
 
 class Cuda(Adapter):
@@ -20,7 +21,7 @@ class Cuda(Adapter):
     recorded_variables = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
     volatile_variables = ("CUDA_MODULE_LOADING",)
     visibility_variables = ("CUDA_VISIBLE_DEVICES",)
-    declares = ("float16", "bfloat16", "float64", "int64", "inf_nan", "streams", "events")
+    declares = ("float16", "bfloat16", "float64", "int64", "inf_nan", *RUNTIME)
     collective_backend = "nccl"
     compile_backend = "inductor"
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from torch_conform import Adapter
+from torch_conform.device.capabilities import RUNTIME
 
 
 class Rocm(Adapter):
@@ -16,7 +17,7 @@ class Rocm(Adapter):
     recorded_variables = ("HSA_OVERRIDE_GFX_VERSION", "HIPBLASLT_ALLOW_TF32")
     # Both index into what ROCR_VISIBLE_DEVICES leaves, so that one stays as it is.
     visibility_variables = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
-    declares = ("float16", "bfloat16", "float64", "int64", "inf_nan", "streams", "events")
+    declares = ("float16", "bfloat16", "float64", "int64", "inf_nan", *RUNTIME)
     collective_backend = "nccl"
     compile_backend = "inductor"
 

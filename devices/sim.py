@@ -13,10 +13,17 @@ class Sim(Adapter):
     imports = ("torch_conform.sim.install",)
     recorded_variables = (FAULTS_VARIABLE,)
     visibility_variables = ("SIM_VISIBLE_DEVICES",)
-    declares = ("float16", "bfloat16", "float64", "int64", "complex64", "complex128", "inf_nan")
+    declares = (
+        *("float16", "bfloat16", "float64", "int64", "complex64", "complex128", "inf_nan"),
+        *("aliasing", "own_memory", "storage", "serialization"),
+        *("current_device", "rng_state", "autocast"),
+    )
     lacks = {
         **dict.fromkeys(
-            ("streams", "events", "memory_stats", "generator"),
+            (
+                *("streams", "events", "accelerator", "generator"),
+                *("memory_stats", "memory_limit", "pinned_memory", "storage_resize"),
+            ),
             "a back end written in Python cannot have this",
         ),
         # The interpreter would run kernels on host copies, which --device cpu covers.

@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import torch
 
 from torch_conform import Adapter
+from torch_conform.device.capabilities import PROBES
 from torch_conform.sim.backend import register
 
 BUILD = os.environ["STAND_IN"]
@@ -42,6 +43,9 @@ def stream_or_event():
 
 
 register()
+# These need an allocator or a generator in C++.
+for name in ("memory_stats", "generator", "storage_resize", "pinned_memory"):
+    PROBES[name] = lambda target: None
 Adapter.device = lambda self, card: torch.device("sim", 0)
 module = getattr(torch, {"rocm": "cuda"}.get(BUILD, BUILD))
 answers = {

@@ -57,6 +57,11 @@ class Adapter:
     def module(self) -> Any:
         return getattr(torch, self.device_type, None)
 
+    @property
+    def random_module(self) -> Any:
+        """Where `get_rng_state` and `set_rng_state` are."""
+        return self.module
+
     def _ask(self, function: str, *args: object, default: Any = None) -> Any:
         call = getattr(self.module, function, None)
         return default if call is None else call(*args)

@@ -1,5 +1,6 @@
 """What a device can do, each found by trying it and looking at the value."""
 
+import io
 from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
@@ -73,6 +74,64 @@ def _generator(target: "Target") -> None:
     expect("a draw after reseeding", second, first)
 
 
+def _aliasing(target: "Target") -> None:
+    # Either write will do: one wrong operator must fail tests, not weaken them.
+    base = torch.zeros(4).to(target.device)
+    base.as_strided([2], [1], 0).add_(1)
+    base.as_strided([2], [1], 2).copy_(torch.ones(2).to(target.device))
+    if not base.cpu().any():
+        raise MissingCapabilityError("a write through as_strided does not reach its base")
+
+
+# These ask only whether a feature is there. Whether it is right is for the runtime suite to say.
+
+
+def _module_has(*functions: str, module: str = "module") -> Probe:
+    def probe(target: "Target") -> None:
+        found, name = getattr(target.adapter, module), f"torch.{target.adapter.device_type}"
+        if found is None:
+            raise MissingCapabilityError(f"there is no {name}")
+        if missing := [function for function in functions if not hasattr(found, function)]:
+            raise MissingCapabilityError(f"{name} has no {', '.join(missing)}")
+
+    return probe
+
+
+def _own_memory(target: "Target") -> None:
+    if target.device.type == "cpu":
+        raise MissingCapabilityError("the device is the host")
+
+
+def _storage(target: "Target") -> None:
+    storage = torch.ones(4).to(target.device).untyped_storage()
+    expect("the device of a tensor's storage", storage.device.type, target.device.type)
+    expect("whether a tensor's storage has an address", storage.data_ptr() != 0, True)
+
+
+def _storage_resize(target: "Target") -> None:
+    _storage(target)
+    torch.ones(4).to(target.device).untyped_storage().resize_(0)
+
+
+def _accelerator(target: "Target") -> None:
+    named = torch.accelerator.current_accelerator()
+    expect("torch.accelerator's device", named and named.type, target.device.type)
+
+
+def _pinned_memory(target: "Target") -> None:
+    _accelerator(target)  # which is the device that torch pins for
+    torch.ones(4).pin_memory()
+
+
+def _serialization(target: "Target") -> None:
+    torch.save(torch.ones(4).to(target.device), io.BytesIO())
+
+
+def _autocast(target: "Target") -> None:
+    if not torch.amp.is_autocast_available(target.device.type):
+        raise MissingCapabilityError(f"torch has no autocast for {target.device.type}")
+
+
 def _collectives(target: "Target") -> None:
     backend = target.adapter.collective_backend
     if backend is None:
@@ -106,13 +165,31 @@ DTYPES = (
     *(torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64),
 )
 
-PROBES: dict[str, Probe] = {
-    **{dtype_name(dtype): partial(_holds_dtype, dtype) for dtype in DTYPES},
-    "inf_nan": _inf_nan,
+#: What the runtime suite asks for. A complete port has all of them.
+RUNTIME: dict[str, Probe] = {
     "streams": _streams,
     "events": _events,
     "memory_stats": _memory_stats,
     "generator": _generator,
+    "aliasing": _aliasing,
+    "own_memory": _own_memory,
+    "storage": _storage,
+    "storage_resize": _storage_resize,
+    "pinned_memory": _pinned_memory,
+    "memory_limit": _module_has("mem_get_info", "empty_cache"),
+    "device_module": _module_has(),
+    "device_properties": _module_has("get_device_properties", "get_device_name"),
+    "current_device": _module_has("current_device", "set_device", "device"),
+    "accelerator": _accelerator,
+    "rng_state": _module_has("get_rng_state", "set_rng_state", module="random_module"),
+    "serialization": _serialization,
+    "autocast": _autocast,
+}
+
+PROBES: dict[str, Probe] = {
+    **{dtype_name(dtype): partial(_holds_dtype, dtype) for dtype in DTYPES},
+    "inf_nan": _inf_nan,
+    **RUNTIME,
     "collectives": _collectives,
     "compile": _compile,
     "triton": _triton,

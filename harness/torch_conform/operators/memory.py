@@ -8,6 +8,9 @@ from enum import Enum
 import torch
 from torch import Tensor
 
+from torch_conform.device.target import current_target
+from torch_conform.results import facts
+
 CPU = torch.device("cpu")
 # Wider than any vector store, and it keeps what follows aligned.
 _GUARD = 64
@@ -133,7 +136,18 @@ def place(values: Tensor, placement: Placement, device: torch.device) -> Placed:
         sent = poison((offset + extent + 1 + _GUARD,), values.dtype)
         view(sent).copy_(values)
     base = sent.to(device, copy=True)
-    return Placed(view(base), base, sent, view)
+    if _views_alias(device):
+        return Placed(view(base), base, sent, view)
+    # Or every operator would fail for that one defect, which the runtime suite reports.
+    facts.label("the device's views are copies, so writes round an operand cannot be seen")
+    tensor = view(base)
+    return Placed(tensor, tensor, values, lambda base: base)
+
+
+def _views_alias(device: torch.device) -> bool:
+    if device.type == "cpu" or "aliasing" in current_target().declared:
+        return True
+    return current_target().why_not("aliasing") is None
 
 
 def poison_free_memory(like: list[Tensor], device: torch.device) -> None:

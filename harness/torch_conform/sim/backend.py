@@ -85,7 +85,9 @@ def _kernels() -> dict[str, Callable[..., Any]]:
 def _allocate(allocate: Callable[..., Tensor], *args: Any, **options: Any) -> Tensor:
     if options.get("pin_memory"):
         raise RuntimeError("Only dense CPU tensors can be pinned")
-    return memory.on_device(memory.spoil(allocate(*args, **options | {"device": memory.CPU})))
+    host = allocate(*args, **options | {"device": memory.CPU})
+    is_filled = torch.are_deterministic_algorithms_enabled()  # by torch, with NaN
+    return memory.on_device(host if is_filled else memory.spoil(host))
 
 
 def _can_swap_data(tensor: Tensor, source: Tensor) -> bool:

@@ -89,7 +89,8 @@ class Captured:
         __tracebackhide__ = True
         device = device or current_target().device
         if isinstance(self._eager, nn.Module):
-            self._eager.load_state_dict(self.callable.state_dict())
+            state = self.callable.state_dict()
+            self._eager.load_state_dict({name: value.cpu() for name, value in state.items()})
         inputs, observe = self._inputs(rows), partial(_observe, gradients=gradients)
         expected = reference(observe, self._eager, inputs)
         actual = observe(self.callable, [layout.place(x, device) for x in inputs])

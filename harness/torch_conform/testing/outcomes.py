@@ -37,8 +37,9 @@ def classify(error: BaseException, test_file: Path, adapter: Adapter) -> tuple[S
     if isinstance(error, AssertionError | pytest.fail.Exception) and message:
         return Status.FAIL, first_line(message)
     reason = first_line(f"{type(error).__name__}: {message}".removesuffix(": "))
-    says_unsupported = isinstance(error, RuntimeError | TypeError) and (
-        _UNSUPPORTED.search(message)
+    says_unsupported = (
+        (isinstance(error, RuntimeError | TypeError) and _UNSUPPORTED.search(message))
+        # A back end may have an exception of its own for this.
         or (adapter.unsupported_error and re.search(adapter.unsupported_error, message))
         or (isinstance(error, NotImplementedError) and not _raised_in(error, test_file))
     )
