@@ -20,6 +20,7 @@ __all__ = [
     "assert_equal",
     "assert_matches_reference",
     "case",
+    "check_operators",
     "default_dtype",
     "deterministic_algorithms",
     "deterministic_cudnn",

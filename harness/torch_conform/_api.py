@@ -8,6 +8,7 @@ from torch_conform.oracle.inputs import randn as randn
 from torch_conform.oracle.layouts import LAYOUTS as LAYOUTS
 from torch_conform.oracle.layouts import Layout as Layout
 from torch_conform.oracle.reference import reference as reference
+from torch_conform.replay.check import check_operators as check_operators
 from torch_conform.testing.case import TestCase as TestCase
 from torch_conform.testing.checks import assert_matches_reference as assert_matches_reference
 from torch_conform.testing.flags import default_dtype as default_dtype

@@ -95,7 +95,7 @@ class Noise(TorchDispatchMode):
                 return func._op_dk(_COMPOSITE, *args, **kwargs)
         inputs = _wide_tensors(args)
         is_real = not any(tensor.is_complex() for tensor in inputs)
-        if _is_exact(func, name, args, kwargs, is_real):
+        if is_exact(func, name, args, kwargs, is_real):
             if name in rules.STORE_A_SCALAR and not self._quiet:
                 args = [self._stored(arg) if type(arg) is float else arg for arg in args]
             return func(*args, **kwargs)
@@ -235,7 +235,7 @@ class Noise(TorchDispatchMode):
         return table[start : start + count].view(like.shape)
 
 
-def _is_exact(func: Kernel, name: str, args: Any, kwargs: dict[str, Any], is_real: bool) -> bool:
+def is_exact(func: Kernel, name: str, args: Any, kwargs: dict[str, Any], is_real: bool) -> bool:
     if func.is_view or torch.Tag.inplace_view in func.tags:
         return True
     if name in ("index_put", "_index_put_impl", "put"):

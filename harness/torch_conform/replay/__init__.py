@@ -1,0 +1,1 @@
+"""Checks a model's operator calls by replaying each on the CPU, and the training suite's parts."""
