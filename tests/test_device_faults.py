@@ -114,3 +114,20 @@ def test_with_no_card_left_nothing_is_concluded(project):
     assert run.code == 3
     assert list(run.statuses().values()) == ["crash", "not_run", "not_run", "not_run"]
     assert run.report["conclusion"] == "no working card is left"
+
+
+LADDER = """
+    import os
+    from torch_conform.testing.marks import foundation
+    def test_other(): pass
+    @foundation
+    def test_copy(): os.abort()
+"""
+
+
+def test_a_failed_foundation_ends_the_run_until_it_is_told_to_go_on(project):
+    run = project.write(test_ladder=LADDER).run(".", "--reruns=0", out="run")
+    assert (run.code, run.statuses()) == (1, {"test_other": "not_run", "test_copy": "crash"})
+    assert "stand on test_ladder.py::test_copy" in run.output
+    resumed = project.command("run", "--resume=run", "--keep-going", out="run")
+    assert (resumed.code, resumed["test_other"]["status"]) == (1, "pass")

@@ -11,7 +11,7 @@ from torch_conform.errors import ConformError, ExitCode, UsageError, did_you_mea
 from torch_conform.results.text import printable
 
 # Each is a module in commands/.
-COMMANDS = ("run", "doctor", "merge", "selfcheck")
+COMMANDS = ("run", "doctor", "merge", "compare", "accept", "repro", "selfcheck")
 
 
 class _Parser(argparse.ArgumentParser):

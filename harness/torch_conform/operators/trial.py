@@ -29,6 +29,8 @@ from torch_conform.oracle.compare import assert_equal, difference
 from torch_conform.oracle.inputs import describe_tensor
 from torch_conform.results import facts
 
+_FEWEST = 16  # elements, for a mean error to say anything
+
 
 @dataclass
 class Run:
@@ -162,6 +164,8 @@ class Trial:
             if not same_bits(actual, fetch(plain)):
                 assert_equal(actual, plain, label, exact=True)
             return
+        if facts.wants_errors() and actual.is_floating_point() and actual.numel() >= _FEWEST:
+            facts.record_error(_mean_ulps(actual, self.expected.estimate.values[index]))
         wanted = self.expected.estimate.reference(index, actual, plain.dtype)
         if problem := difference(actual, wanted, label):
             bounds = current_adapter().looser_bounds
@@ -224,6 +228,15 @@ class Trial:
                 ) from None
             error.add_note("\n".join([f"case: {case}", *lines]))
             raise
+
+
+def _mean_ulps(actual: Tensor, true_value: Tensor) -> float:
+    if actual.shape != true_value.shape:
+        return 0.0
+    got, value = actual.flatten()[:1024], true_value.flatten()[:1024]
+    ulps = (got - value).abs_() / (value.abs() * torch.finfo(actual.dtype).eps)
+    # One element that cancels must not speak for all.
+    return float(ulps.nan_to_num_(0.0).clamp_(max=8).mean())
 
 
 def _why_not(dtype: torch.dtype) -> str | None:

@@ -4,7 +4,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+_MOST_ERRORS = 8
+
 _facts: dict[str, Any] = {}
+_errors: list[float] = []
 #: The runner's worker adds one, to hear when the test's clock stops (False) and starts (True).
 clock_listeners: list[Callable[[bool], None]] = []
 
@@ -33,6 +36,16 @@ def record_bound_used(share: float) -> None:
     _facts["bound_used"] = max(_facts.get("bound_used", 0.0), float(f"{share:.3g}"))
 
 
+def wants_errors() -> bool:
+    return len(_errors) < _MOST_ERRORS
+
+
+def record_error(ulps: float) -> None:
+    """Keeps the mean over the test's first comparisons, by which two runs can be compared."""
+    _errors.append(ulps)
+    _facts["mean_ulps"] = round(sum(_errors) / len(_errors), 2)
+
+
 def record(**facts: Any) -> None:
     _facts.update(facts)
 
@@ -40,4 +53,5 @@ def record(**facts: Any) -> None:
 def take() -> dict[str, Any]:
     taken = dict(_facts)
     _facts.clear()
+    _errors.clear()
     return taken

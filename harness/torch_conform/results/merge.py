@@ -14,14 +14,16 @@ from torch_conform.results.text import first_line
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> str:
     """Such as "torch is '2.13.0', not '2.12.1'", or nothing."""
-    return "; ".join(first_line(text) for text in _each_difference(first, second, ""))
+    return "; ".join(first_line(text) for text in each_difference(first, second))
 
 
-def _each_difference(first: Mapping[str, Any], second: Mapping[str, Any], of: str) -> Iterator[str]:
+def each_difference(
+    first: Mapping[str, Any], second: Mapping[str, Any], of: str = ""
+) -> Iterator[str]:
     for key in {**first, **second}:
         old, new = first.get(key), second.get(key)
         if isinstance(old, dict) and isinstance(new, dict):
-            yield from _each_difference(old, new, f"{of}{key}: ")
+            yield from each_difference(old, new, f"{of}{key}: ")
         elif of and (key in first) != (key in second):
             yield f"{of}{key} is {'missing' if key in first else 'new'}"
         elif old != new:

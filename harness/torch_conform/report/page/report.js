@@ -80,7 +80,7 @@ function testRow(test) {
   if (test.op && test.reason && test.status !== "skip") {
     commands.push(`torch-conform repro THIS_FOLDER ${quoted}`);
   }
-  const bound = test.bound ? `used ${percent(test.bound)} of its error bound` : "";
+  const bound = test.bound ? `used at most ${percent(test.bound)} of its error bound` : "";
   return element(
     "details",
     { className: verdict },
@@ -150,7 +150,7 @@ function drawMap() {
         element("td", {}, element("meter", { value: operator.bound }), percent(operator.bound)),
       ),
     );
-  const heads = ["operator", ...dtypes.map((dtype) => dtype || "other"), "bound used"];
+  const heads = ["operator", ...dtypes.map((dtype) => dtype || "other"), "bound used, at most"];
   const head = element("tr", {}, ...heads.map((text) => element("th", { scope: "col" }, text)));
   byId("map").replaceChildren(head, ...rows);
 }

@@ -1,0 +1,36 @@
+"""Say what changed between two runs, or two devices. Exits with 1 if something got worse."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from torch_conform.errors import ExitCode, InconclusiveError
+from torch_conform.report.comparison import Comparison
+from torch_conform.report.progress import say
+from torch_conform.results import journal
+from torch_conform.results.outcome import Outcome
+from torch_conform.results.records import Status
+
+_MOST_ROWS = 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("old", type=Path, metavar="OLD_RUN")
+    parser.add_argument("new", type=Path, metavar="NEW_RUN")
+    parser.add_argument("--all", action="store_true", help=f"not only {_MOST_ROWS} of each change")
+
+
+def main(arguments: argparse.Namespace) -> int:
+    old, new = (Outcome.of(journal.read(folder)) for folder in (arguments.old, arguments.new))
+    comparison = Comparison(old, new)
+    for folder, side in ((arguments.old, old), (arguments.new, new)):
+        ran = any(status not in (Status.SKIP, Status.NOT_RUN) for status in side.counts)
+        if not ran and not comparison.worse:
+            raise InconclusiveError(f"no test ran in {folder}, so there is nothing to compare")
+    for line in comparison.lines(sys.maxsize if arguments.all else _MOST_ROWS):
+        say(line)
+    if comparison.worse:
+        return ExitCode.UNEXPECTED
+    if not new.complete:
+        raise InconclusiveError(f"but {arguments.new} has tests that did not run")
+    return ExitCode.OK

@@ -1,0 +1,204 @@
+"""What changed between two runs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+from functools import cached_property
+
+from torch_conform.report import triage
+from torch_conform.report.digest import device_line
+from torch_conform.report.summary import section
+from torch_conform.results.merge import each_difference
+from torch_conform.results.outcome import Outcome
+from torch_conform.results.records import FAILURES, Result, Status, file_of
+from torch_conform.results.run import Run, Verdict
+from torch_conform.results.signature import signature_of
+from torch_conform.results.text import counted
+
+# Less than this is the scatter of a kernel that adds in no fixed order.
+_TIMES_THE_ERROR = 2
+_LEAST_GROWTH = 0.2
+_SEVERITY = (Status.UNSUPPORTED, Status.FAIL, Status.TIMEOUT, Status.CRASH)
+
+
+class Change(Enum):
+    """Each has a title, and says whether it is for the worse."""
+
+    NEW_FAILURE = "New failures", True
+    WORSE_FAILURE = "Failures that changed for the worse", True
+    PASS_TO_SKIP = "Passes that became skips", True
+    VANISHED = "Vanished tests", True
+    NOT_RUN = "Tests that did not run", True
+    LESS_ACCURATE = "Less accurate, inside the bound", True
+    FALLS_BACK = "Passes that now fall back to the CPU", True
+    CHANGED_FAILURE = "Changed failures", False
+    FAILURE_TO_SKIP = "Failures that became skips", False
+    FIX = "Fixes", False
+    NEW_TEST = "New tests", False
+    NOW_RUNS = "Tests that now run, and pass", False
+
+
+@dataclass(frozen=True)
+class Pair:
+    old: Verdict | None
+    new: Verdict | None
+
+    @property
+    def latest(self) -> Result:
+        verdict = self.new or self.old
+        assert verdict
+        return verdict.result
+
+
+class Comparison:
+    def __init__(self, old: Outcome, new: Outcome) -> None:
+        self._old, self._new = old, new
+        self._same_inputs = all(
+            old.run.header["selected"][key] == new.run.header["selected"][key]
+            for key in ("seed", "level")
+        )
+        self._same_device = all(
+            old.run.identity.get(key) == new.run.identity.get(key) for key in ("name", "chip")
+        )
+        before, after = ({v.result.id: v for v in side.verdicts} for side in (old, new))
+        self.changes: dict[Change, list[Pair]] = defaultdict(list)
+        for test_id in before | after:
+            pair = Pair(before.get(test_id), after.get(test_id))
+            if change := self._change(pair, new.run):
+                self.changes[change].append(pair)
+
+    @property
+    def worse(self) -> int:
+        return sum(len(pairs) for change, pairs in self.changes.items() if change.value[1])
+
+    def _change(self, pair: Pair, new_run: Run) -> Change | None:
+        if pair.new is None:
+            # A fault of a file or a capability has an entry only while it lasts.
+            gone = pair.latest.id
+            was_a_fault = gone in new_run.plan or gone.startswith("capability::")
+            if was_a_fault and self._new.complete:
+                return Change.FIX if pair.latest.status in FAILURES else None
+            return Change.VANISHED
+        was, now = pair.old and pair.old.result.status, pair.new.result.status
+        if pair.new.expected and pair.new.entry and pair.new.entry.is_flaky:
+            return None
+        if now in FAILURES:
+            is_old = pair.old and was in FAILURES
+            return _of_failure(pair.old, pair.new) if pair.old and is_old else Change.NEW_FAILURE
+        if now is Status.NOT_RUN:
+            return None if was is Status.NOT_RUN else Change.NOT_RUN
+        if pair.old is None:
+            return Change.NEW_TEST
+        if was in FAILURES:
+            return Change.FIX if now is Status.PASS else Change.FAILURE_TO_SKIP
+        if was is not Status.PASS:
+            return Change.NOW_RUNS if now is Status.PASS else None
+        if now is Status.SKIP:
+            return Change.PASS_TO_SKIP
+        return self._of_pass(pair.old.result, pair.new.result)
+
+    def _of_pass(self, old: Result, new: Result) -> Change | None:
+        # Only the first test of a process hears of a fallback, so it is the run's that count.
+        if any(label not in self._old_fallbacks for label in _fallbacks(new)):
+            return Change.FALLS_BACK
+        is_comparable = self._same_inputs and self._same_device
+        return Change.LESS_ACCURATE if is_comparable and _error_grew(old, new) else None
+
+    @cached_property
+    def _old_fallbacks(self) -> set[str]:
+        return {label for verdict in self._old.verdicts for label in _fallbacks(verdict.result)}
+
+    def lines(self, most: int) -> Iterator[str]:
+        old, new = self._old.run, self._new.run
+        for name, run in (("Old", old), ("New", new)):
+            device = device_line(run.identity) if run.identity else "no device"
+            yield f"{name}: {device}, {run.header['started']}"
+        differences = list(each_difference(_environment(old), _environment(new)))
+        yield from section("In the new environment", differences, most)
+        if not self._same_device:
+            yield from self._side_by_side()
+        for change in Change:
+            pairs = self.changes.get(change, [])
+            title = f"{change.value[0]} ({len(pairs):,})"
+            yield from section(title, list(self._rows(change, pairs)), most)
+        if not (self._same_inputs and self._same_device):
+            yield "\nAccuracy is compared only on one device, with one seed and level."
+        if self.worse:
+            yield f"\nWORSE: {counted(self.worse, 'test')} got worse"
+        else:
+            yield f"\nNO WORSE{'' if self.changes else ': nothing changed'}"
+
+    def _rows(self, change: Change, pairs: list[Pair]) -> Iterator[str]:
+        if change in (Change.NEW_FAILURE, Change.FIX) and len(pairs) > 1:
+            side = self._new if change is Change.NEW_FAILURE else self._old
+            ids = {pair.latest.id for pair in pairs}
+            failures = [v.result for v in side.verdicts if v.result.id in ids]
+            passes = [v.result for v in side.verdicts if v.result.status is Status.PASS]
+            causes = sorted(triage.group(failures, passes), key=lambda c: -len(c.failures))
+            yield from (f"* {cause}" for cause in causes)
+        for pair in pairs:
+            was, now = _described(pair.old, change), _described(pair.new, change)
+            yield f"{pair.latest.id}: {was} -> {now}"
+
+    def _side_by_side(self) -> Iterator[str]:
+        sides = [_by_folder(side) for side in (self._old, self._new)]
+        rows = [("", *(side.run.identity.get("name", "") for side in (self._old, self._new)))]
+        rows += [
+            (folder, *(_counts(side.get(folder, Counter())) for side in sides))
+            for folder in sorted(sides[0] | sides[1])
+        ]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        yield "\nSide by side:"
+        for row in rows:
+            yield "  " + "   ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def _of_failure(old: Verdict, new: Verdict) -> Change | None:
+    was, now = old.result, new.result
+    if was.status is now.status and signature_of(was.reason) == signature_of(now.reason):
+        return None
+    is_graver = _SEVERITY.index(now.status) > _SEVERITY.index(was.status)
+    is_worse = is_graver or (old.expected and not new.expected)
+    return Change.WORSE_FAILURE if is_worse else Change.CHANGED_FAILURE
+
+
+def _measure(result: Result) -> str:
+    """An operator's share of its bound is only an upper estimate, so its own error is used."""
+    return "mean_ulps" if "mean_ulps" in result.facts else "bound_used"
+
+
+def _error_grew(old: Result, new: Result) -> bool:
+    was, now = (result.facts.get(_measure(new), 0) for result in (old, new))
+    return bool(now > _TIMES_THE_ERROR * was and now - was > _LEAST_GROWTH)
+
+
+def _fallbacks(result: Result) -> list[str]:
+    return [text for text in result.facts.get("labels", ()) if text.endswith("back to the CPU")]
+
+
+def _described(verdict: Verdict | None, change: Change) -> str:
+    if verdict is None:
+        return "absent"
+    result = verdict.result
+    if change is Change.LESS_ACCURATE:
+        error = result.facts.get(_measure(result), 0)
+        return f"{error} ULPs" if "mean_ulps" in result.facts else f"{error:.0%} of its bound"
+    remark = result.reason or ", ".join(_fallbacks(result))
+    return f"{result.status} ({remark[:120]})" if remark else result.status
+
+
+def _environment(run: Run) -> dict[str, object]:
+    selected = {key: value for key, value in run.header["selected"].items() if key != "files"}
+    return {**run.identity, **run.circumstances, **selected}
+
+
+def _by_folder(outcome: Outcome) -> dict[str, Counter[Status]]:
+    counts: dict[str, Counter[Status]] = defaultdict(Counter)
+    for verdict in outcome.verdicts:
+        counts[file_of(verdict.result.id).rpartition("/")[0] or "."][verdict.result.status] += 1
+    return counts
+
+
+def _counts(counts: Counter[Status]) -> str:
+    return ", ".join(f"{counts[status]:,} {status}" for status in Status if counts[status]) or "-"

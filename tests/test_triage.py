@@ -1,0 +1,103 @@
+"""How failures are grouped, and what each group is called."""
+
+import pytest
+from runs import outcome_of, result, saved_run
+
+from torch_conform.report.triage import causes_of
+from torch_conform.results.signature import has_signature, signature_of
+
+TARGET, OPERAND = "the target is not contiguous", "an operand is not contiguous"
+
+
+@pytest.fixture
+def causes(tmp_path):
+    return lambda *results: list(
+        map(str, causes_of(outcome_of(saved_run(tmp_path, results)).verdicts))
+    )
+
+
+def test_the_trigger_is_what_the_failures_share_and_the_passes_lack(causes):
+    facts = {"traits": [OPERAND, TARGET], "harmless_traits": [OPERAND]}
+    dtypes = ("float32", "float16", "bfloat16")
+    assert causes(
+        *(result(f"layouts[addcdiv-{dtype}]", "fail", **facts) for dtype in dtypes),
+        result("layouts[addcdiv-complex64]"),
+        result("out_layouts[addcdiv-float32]", "fail", traits=[TARGET]),
+    ) == [f"addcdiv: wrong only when {TARGET}, in every float dtype tried, 4 tests"]
+
+
+def test_two_faults_of_one_operator_are_two_causes_and_a_crash_goes_by_its_test(causes):
+    assert causes(
+        result("empty[mm-float32-backward]", "crash", "killed by SIGSEGV"),
+        result("layouts[mm-float16]", "fail", traits=[OPERAND]),
+        result("out_layouts[mm-float16]", "fail", traits=[TARGET, OPERAND]),
+    ) == [
+        f"mm: wrong only when {OPERAND}, in float16, 2 tests",
+        "mm: crashes only when an operand is empty, in the backward pass, in float32, 1 test",
+    ]
+
+
+def test_an_operator_that_is_always_wrong_is_one_cause(causes):
+    kinds = ("samples", "layouts", "tails", "offsets", "precision")
+    (cause,) = causes(*(result(f"{kind}[cos-float32]", "fail", traits=[kind]) for kind in kinds))
+    assert cause.startswith("cos: wrong even when the inputs are ordinary")
+
+
+def test_the_callers_of_a_faulty_kernel_join_its_cause(causes):
+    facts = {"traits": [OPERAND]}
+    assert causes(
+        result("layouts[linalg.vecdot-float32]", "fail", kernels=["mul", "sum"], **facts),
+        result("layouts[sum-float32]", "fail", kernels=["sum"], **facts),
+        result("layouts[cos-float32]", "fail", kernels=["cos"], **facts),
+        result("test_models.py::test_mlp", "fail", "the first wrong operator is aten.sum.default"),
+    ) == [
+        f"sum: wrong only when {OPERAND}, in float32 (also through linalg.vecdot), 3 tests",
+        f"cos: wrong only when {OPERAND}, in float32, 1 test",
+    ]
+
+
+def test_missing_operators_are_ranked_by_the_tests_that_they_block(causes):
+    def lacking(test, kernel):
+        return result(test, "unsupported", f"NotImplementedError: Could not run '{kernel}' with")
+
+    assert causes(
+        lacking("samples[erf-float32]", "aten::erf"),
+        lacking("samples[mvlgamma-float32]", "aten::lgamma.out"),
+        lacking("test_a.py::test_b", "aten::lgamma"),
+    ) == ["aten::lgamma: missing, 2 tests", "aten::erf: missing, 1 test"]
+
+
+def test_one_error_in_many_operators_is_one_cause(causes):
+    assert causes(
+        *(
+            result(f"samples[{op}-float32]", "fail", f"RuntimeError: no memory at 0x{number}f")
+            for number, op in enumerate(("add", "mul", "cos", "sin"))
+        )
+    ) == ["suites/operators/test_operators.py::test_samples: RuntimeError: no memory at *, 4 tests"]
+
+
+def test_other_tests_are_told_apart_by_their_parameters(causes):
+    (cause,) = causes(
+        *(
+            result(f"test_a.py::test_step[{form}-{size}]", "fail" if form == "fused" else "pass")
+            for form in ("fused", "single")
+            for size in (1, 2)
+        )
+    )
+    assert cause.endswith("elements are wrong, only with fused, 2 tests")
+
+
+@pytest.mark.parametrize(
+    ("reason", "signature"),
+    [
+        ("n=1,025: 3 of 5 wrong; worst at [0]: got 1", "n=*: * of * wrong"),
+        ("conv2d in float32: got -1.5e-07, not nan", "conv2d in float32: got *, not *"),
+        ("the shape is [2, 3, 4], at 0x7f3a", "the shape is [*], at *"),
+        ("OSError: /tmp/pytest-3/x is gone", "OSError: * is gone"),
+        ("assert at aten/src/Copy.cpp:71.", "assert at *."),
+        ("", "*"),
+    ],
+)
+def test_a_signature_drops_what_varies_and_finds_its_message(reason, signature):
+    assert signature_of(reason) == signature
+    assert has_signature(reason, signature)
