@@ -41,6 +41,7 @@ def _is_of_jax(value: Any) -> bool:
 class Jax(Adapter):
     device_type = "jax"
     imports = ("torchax",)
+    script_lines = ("torchax.enable_accuracy_mode()", "torchax.enable_globally()")
     recorded_variables = ("JAX_PLATFORMS", "XLA_FLAGS")
     declares = ("float16", "bfloat16", "float64", "int64", "inf_nan")
     lacks = {

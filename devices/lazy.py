@@ -17,6 +17,7 @@ _register = cache(torch._lazy.ts_backend.init)
 
 class Lazy(Adapter):
     device_type = "lazy"
+    script_lines = ("import torch._lazy.ts_backend", "torch._lazy.ts_backend.init()")
     recorded_variables = ("LTC_TS_CUDA", "LTC_FORCE_FALLBACK")
     declares = ("float16", "bfloat16", "float64", "int64", "inf_nan", "aliasing")
     lacks = {

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 from torch_conform.errors import ExitCode, InconclusiveError, UsageError
 from torch_conform.options import user_path
@@ -47,7 +48,7 @@ def main(arguments: argparse.Namespace) -> int:
     text = before.replace("\r\n", "\n") or f"format = {known_files.FORMAT}\n"
     text = _without_the_outdated(run, others, text, path, patterns)
     _judge_by(run, others, text, path)
-    details = {key: getattr(arguments, key) or "" for key in ("link", "owner", "expires")}
+    details: dict[str, Any] = {k: getattr(arguments, k) or "" for k in ("link", "owner", "expires")}
     template = KnownFailure((), (), arguments.reason, {}, str(path), **details)
     for entry, cause in acceptance.new_entries(run, template, patterns):
         comment = first_line(f"{_OUR_COMMENT}{cause}")

@@ -22,6 +22,8 @@ class Adapter:
     imports: Sequence[str] = ()
     #: Variables to set, unless the user has, before those imports.
     environment: Mapping[str, str] = {}
+    #: What a reproducer runs after those imports, in place of `start`.
+    script_lines: Sequence[str] = ()
     #: Variables that change results, and so belong in the device's identity.
     recorded_variables: Sequence[str] = ()
     #: Variables that the back end sets for itself on first use, which is no test's fault.

@@ -45,7 +45,7 @@ class Subject:
         limit *= 8 if self.thorough else 1
         return catalog.samples(self.op, self.dtype, self.backward, self.seed, limit)
 
-    def made(self, recipe: Recipe, style: Style = values.ordinary, **sizes: int) -> Calls:
+    def made(self, recipe: Recipe, style: Style = values.ordinary, /, **sizes: int) -> Calls:
         """The recipe's call, unless it has none at these sizes."""
         landmark = max(sizes.values(), default=0) if style is values.ordinary else 0
         draw = Draw(self.dtype, self.backward, style, landmark if landmark > 16 else None)

@@ -37,7 +37,7 @@ def takes_scalars(op: Operator) -> bool:
     return len(op.domains) == 2 or op.name in _FILL
 
 
-def _numbers(plain: Call, kind: type) -> Iterator[tuple[int, Any]]:
+def _numbers(plain: Call, kind: type[float]) -> Iterator[tuple[int, Any]]:
     for position, value in enumerate(leaves((plain.args, plain.kwargs))):
         if type(value) is kind and math.isfinite(value):
             yield position, value

@@ -82,11 +82,11 @@ def negative(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
 
 def large_mean(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     """The square of the mean hides the variance, in the dtype's digits."""
-    return _normal(shape, dtype) + torch.finfo(dtype).eps ** -0.5
+    return _normal(shape, dtype) + 1 / math.sqrt(torch.finfo(dtype).eps)
 
 
 def small_spread(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
-    return _normal(shape, dtype) * torch.finfo(dtype).eps ** 0.5 + 1
+    return _normal(shape, dtype) * math.sqrt(torch.finfo(dtype).eps) + 1
 
 
 def wide_spread(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
@@ -219,7 +219,7 @@ class Draw:
     @staticmethod
     def index(size: int, *shape: int) -> Tensor:
         """Indices into `size` elements, which include the last."""
-        if size == 0 and math.prod(shape):
+        if size == 0 and all(shape):
             raise IndexError("nothing can index an empty dimension")
         indices = torch.randint(max(size, 1), shape)
         indices.view(-1)[-1:] = size - 1

@@ -59,7 +59,8 @@ def lerp_error(
     # The difference is rounded, and so is its product with the weight.
     own: Tensor = arithmetic.rounding(distance) * abs(weight)
     own += arithmetic.rounding(distance * abs(weight))
-    return inherited + own + arithmetic.rounding(result.abs() + inherited / arithmetic.scale)
+    own = own + arithmetic.rounding(result.abs() + inherited / arithmetic.scale)
+    return own.add(inherited)
 
 
 def _total(*slacks: Any) -> Any:

@@ -64,7 +64,7 @@ def written_names(operator: Operator) -> list[str]:
 
 def tensors_of(arguments: Arguments, names: list[str] | None = None) -> dict[str, Tensor]:
     """The tensors among these arguments, or all, under labels such as 'self' and 'tensors[2]'."""
-    found = {}
+    found: dict[str, Tensor] = {}
     for name in arguments if names is None else names:
         value = arguments[name]
         if isinstance(value, list | tuple):

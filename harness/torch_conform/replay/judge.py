@@ -144,7 +144,7 @@ def _exact_problem(call: Call) -> str | None:
     def expected(arguments: Arguments) -> list[Any]:
         outputs = list(map(_as_tensor, outputs_on_cpu(call, arguments)))
         return [
-            output.to(own.dtype) if "after the call" in label else output
+            output.to(own.dtype) if output is not None and "after the call" in label else output
             for label, own, output in zip(call.labels, call.outputs, outputs, strict=False)
         ]
 
@@ -195,7 +195,8 @@ def _shape_problem(call: Call, expected: list[Any]) -> str | None:
 
 
 def _rounded_problem(call: Call, model: Model, rounds_operands: bool) -> str | None:
-    wide, outputs = _float64_arguments(call), []
+    wide = _float64_arguments(call)
+    outputs: list[Any] = []
     shortened = {
         id(wide_tensor)
         for label, wide_tensor in tensors_of(wide).items()

@@ -17,7 +17,7 @@ from torch_conform.replay.calls import (
     written_names,
 )
 
-_aliases = torch._C._is_alias_of
+_aliases = torch._C._is_alias_of  # type: ignore[attr-defined]
 # Long enough for any view to lie in. Meta tensors take no memory.
 _ROOM = 2**48
 

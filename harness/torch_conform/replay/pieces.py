@@ -53,7 +53,10 @@ def blocks(call: Call, limit: int) -> Iterator[Call]:
         yield call
         return
     dim, cut = max(axes, key=lambda axis: shape[axis[0]])
-    tensors = [*tensors_of(call.arguments, cut and list(cut)).values(), *call.outputs]
+    tensors = [
+        *tensors_of(call.arguments, None if cut is None else list(cut)).values(),
+        *call.outputs,
+    ]
     largest = max(tensor.numel() for tensor in tensors if tensor is not None)
     size = shape[dim]
     length = max(1, min(int(size * limit * _BLOCK / largest), size // 4))

@@ -61,10 +61,10 @@ class Origins:
 
     def __init__(self) -> None:
         self._places: dict[int, list[Place]] = {}
-        self._next = {threading.get_ident(): torch.autograd._get_sequence_nr()}
+        self._next = {threading.get_ident(): torch._C._autograd._get_sequence_nr()}
 
     def note(self, place: Place) -> None:
-        thread, number = threading.get_ident(), torch.autograd._get_sequence_nr()
+        thread, number = threading.get_ident(), torch._C._autograd._get_sequence_nr()
         if number > self._next.get(thread, number):
             self._places.setdefault(number - 1, []).append(place)
         self._next[thread] = number

@@ -118,7 +118,7 @@ def unspecified(call: Call) -> Tensor | None:
     """Where the result may be anything: several writes race, or a cast is out of range."""
     a, result = call.arguments, call.outputs[0]
     if call.name in ("_to_copy", "copy"):
-        source = a.get("src", a["self"])
+        source: Tensor = a["src" if "src" in a else "self"]
         is_integer = not (result.dtype.is_floating_point or result.dtype.is_complex)
         if source.is_floating_point() and is_integer and result.dtype is not torch.bool:
             limits, source = torch.iinfo(result.dtype), source.double()

@@ -217,13 +217,14 @@ def _passes(model: Model, forward: Callable[..., Tensor], batch: Batch, mode: Mo
         with torch.autocast(device.type, mode.autocast) if mode.autocast else nullcontext():
             output = forward(*inputs)
             loss = F.cross_entropy(output.flatten(0, -2), targets.flatten()) / mode.micro_batches
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         outputs.append(output.detach())
         losses.append(loss.detach())
     seen: dict[str, Any] = {"the output": torch.cat(outputs), "the loss": torch.stack(losses)}
     seen |= {f"the buffer {name}": buffer for name, buffer in model.named_buffers()}
     # In the order in which they were computed, so that the first wrong one is nearest its cause.
-    return seen | {f"the gradient of {n}": p.grad for n, p in [*model.named_parameters()][::-1]}
+    seen |= {f"the gradient of {n}": p.grad for n, p in [*model.named_parameters()][::-1]}
+    return seen
 
 
 def _checkpointed(forward: Callable[..., Tensor], reentrant: bool, *inputs: Tensor) -> Any:

@@ -92,8 +92,8 @@ def _remarks(verdict: Verdict) -> str:
     rerun, labels = verdict.rerun, verdict.result.facts.get("labels", ())
     if not (verdict.known or verdict.near_miss or rerun or labels):
         return ""
-    known = verdict.expected and verdict.known and f"known failure: {verdict.known}"
-    again = rerun and f"run again: {', '.join(filter(None, (rerun.recurrence, rerun.note)))}"
+    known = f"known failure: {verdict.known}" if verdict.expected and verdict.known else ""
+    again = f"run again: {', '.join(filter(None, (rerun.recurrence, rerun.note)))}" if rerun else ""
     return "; ".join(filter(None, (known, verdict.near_miss, again, *labels)))
 
 

@@ -33,7 +33,7 @@ def set_up(adapter: Adapter, choice: DeviceChoice, op: Operator) -> Iterator[str
             yield f"importlib.import_module({Path(module).stem!r})"
         else:
             yield f"import {module}"
-    yield from getattr(adapter, "script_lines", ())
+    yield from adapter.script_lines
     if family_of(op) in _MULTIPLY_MATRICES:
         shared = settings.REDUCED_PRECISION if adapter.device_type == "cuda" else []
         if names := [flag.name for flag in (*shared, *adapter.precision_flags()) if flag.read()]:

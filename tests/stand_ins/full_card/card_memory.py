@@ -42,7 +42,9 @@ class Allocator:
         self.allocated += storage.nbytes()
         self.peak, self.reserved = (max(n, self.allocated) for n in (self.peak, self.reserved))
         users = vars(storage)["users"] = []
-        weakref.finalize(storage, self._free, storage.host, storage.nbytes(), current_stream(), users)
+        weakref.finalize(
+            storage, self._free, storage.host, storage.nbytes(), current_stream(), users
+        )
 
     def _free(self, block, size, stream, other_users):
         self.allocated -= 0 if broken("frees are not counted") else size

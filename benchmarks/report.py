@@ -1,0 +1,90 @@
+"""Measures the reports and the known failures at a large vendor's scale.
+
+python benchmarks/report.py [--expect DISABLED_TESTS.json]
+
+It needs chromium and the development extra. The results are made up; the code that handles them
+is the real one.
+"""
+
+import argparse
+import io
+import shutil
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from itertools import product
+from pathlib import Path
+
+from playwright.sync_api import sync_playwright
+
+from torch_conform.results import known_files
+from torch_conform.results.expectations import Expectations
+from torch_conform.results.records import Result
+from torch_conform.results.subjects import DTYPES
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+from runs import IDENTITY, result, saved_run
+
+COUNT = 200_000
+
+
+def seconds(work: Callable[[], object], times: int = 5) -> float:
+    taken = []
+    for _ in range(times):
+        start = time.perf_counter()
+        work()
+        taken.append(time.perf_counter() - start)
+    return statistics.median(taken)
+
+
+def made_up_results() -> list[Result]:
+    """One in twenty fails, with a stack, and one in ten is skipped."""
+    names = product(range(COUNT), (f"kind{n}" for n in range(20)), DTYPES[:12])
+    results = []
+    for index, (op, kind, dtype) in zip(range(COUNT), names, strict=False):
+        status = "fail" if index % 20 == 0 else "skip" if index % 10 == 1 else "pass"
+        reason = "needs float64" if status == "skip" else ""
+        results.append(result(f"{kind}[op{op}-{dtype}]", status, reason, bound_used=index % 9 / 10))
+        results[-1].detail = f"line {index} of a stack\n" * 40 if status == "fail" else ""
+    return results
+
+
+def page(results: list[Result]) -> None:
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        with redirect_stdout(io.StringIO()):
+            written = seconds(lambda: saved_run(Path(folder), results), times=1)
+        path = Path(folder, "report.html")
+        print(f"journal and reports of {COUNT:,} results: written in {written:.1f} s")
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+        def open_page() -> None:
+            tab = browser.new_page()
+            tab.goto(path.as_uri())
+            tab.wait_for_selector("#list summary")
+            tab.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+            tab.close()
+
+        size = path.stat().st_size / 2**20
+        print(f"report.html, {size:.0f} MB: opens and is painted in {seconds(open_page):.2f} s")
+
+
+def disabled_tests(path: Path) -> None:
+    def load() -> Expectations:
+        return Expectations(known_files.load([path]), IDENTITY, "standard", "2026-01-01")
+
+    expectations = load()
+    names = [pattern for entry in expectations.entries for pattern in entry.patterns]
+    matching = seconds(lambda: [expectations.why_not_run(f"test_a.py::{name}") for name in names])
+    print(f"{len(names):,} disabled tests: loaded in {seconds(load):.2f} s")
+    print(f"matching: {matching / len(names) * 1e6:.1f} µs a test")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--expect", type=Path)
+    if expect := parser.parse_args().expect:
+        disabled_tests(expect)
+    page(made_up_results())
