@@ -11,6 +11,7 @@ from torch import nn
 
 from torch_conform import check_operators
 from torch_conform.errors import InconclusiveError
+from torch_conform.replay import recurrent
 
 MODELS = """
 import json, warnings
@@ -136,3 +137,14 @@ def test_a_call_that_cannot_be_checked_is_a_warning_or_with_strict_an_error():
         F.relu(torch.rand(3))
     with pytest.raises(InconclusiveError, match="random"), check_operators("cpu", strict=True):
         F.relu(torch.rand(3))
+
+
+@pytest.mark.parametrize("options", [{}, {"bias": False}, {"proj_size": 3}])
+def test_cudnns_weights_may_be_columns_as_under_autocast(options):
+    lstm, x = nn.LSTM(5, 7, 2, **options).double(), torch.randn(4, 2, 5).double()
+    state = torch.zeros(2, 2, lstm.proj_size or 7).double(), torch.zeros(2, 2, 7).double()
+    arguments = {"input": x, "hx": state[0], "cx": state[1], "mode": 2, "hidden_size": 7}
+    arguments |= {"num_layers": 2, "weight_stride0": len(lstm.all_weights[0])}
+    arguments |= dict.fromkeys(("dropout", "bidirectional", "batch_first", "batch_sizes"), False)
+    columns = [weight.reshape(-1, 1) for weight in lstm.parameters()]
+    assert recurrent.network(arguments | {"weight": columns})[0].equal(lstm(x, state)[0])

@@ -10,7 +10,7 @@ DEFECTS = runpy.run_path(FULL_CARD.with_name("card_defects.py"))["DEFECTS"]
 SIM_FAULTS = {
     "item_ignores_offset": "test_item_of_a_view_is_its_own_element",
     "moved_scalar_ignores_offset": "test_a_view_of_one_element_or_none_can_be_moved[in]",
-    "copy_misses_stepped_base": "test_a_write_to_a_view_reaches_its_base[column-at_once]",
+    "unfold_stops_aliasing": "test_a_write_to_a_view_reaches_its_base[unfold-at_once]",
 }
 VICTIMS = DEFECTS | SIM_FAULTS
 # The CPU and the simulated device skip these, so they would otherwise never run in CI.

@@ -101,3 +101,16 @@ def test_other_tests_are_told_apart_by_their_parameters(causes):
 def test_a_signature_drops_what_varies_and_finds_its_message(reason, signature):
     assert signature_of(reason) == signature
     assert has_signature(reason, signature)
+
+
+def test_the_trigger_is_the_narrowest_that_explains_every_failure(causes):
+    over = [f"a dimension is longer than {size}" for size in ("65,535", "256", "64")]
+    assert causes(
+        result("long_dimensions[amax-float32]", "fail", traits=over, harmless_traits=over),
+        result("tails[amax-float32]", "fail", traits=over[1:]),
+        result("stride_zero[atan2-float32]", "fail", traits=[OPERAND, "an operand is expanded"]),
+        result("layouts[atan2-float32]"),
+    ) == [
+        f"amax: wrong only when {over[1]}, in float32, 2 tests",
+        "atan2: wrong only when an operand is expanded, in float32, 1 test",
+    ]

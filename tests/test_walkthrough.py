@@ -12,9 +12,9 @@ MANUAL = (ROOT / "docs/walkthrough.md").read_text()
 TRIGGERS = {
     "addcdiv": "the target is not contiguous",
     "amax": "a dimension is longer than 256",
-    "atan2": "an operand is expanded",
+    "atan2": "operand 1 is expanded",
     "clamp": "an operand holds NaN",
-    "expm1": "'tiny'",
+    "expm1": "the input is near zero",
 }
 
 

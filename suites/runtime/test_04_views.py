@@ -18,6 +18,7 @@ VIEWS = {
     "chunk": case(lambda x: x.chunk(2, dim=1)[1], STANDARD),
     "unbind": case(lambda x: x.unbind()[2], STANDARD),
     "diagonal": case(lambda x: x.diagonal(1), STANDARD),
+    "unfold": case(lambda x: x.unfold(1, 2, 3), STANDARD),
     "unsqueeze": case(lambda x: x.unsqueeze(1), STANDARD),
     "as_strided": lambda x: x.as_strided((2, 3), (7, 2), 1),
     "detach": case(lambda x: x.detach(), STANDARD),

@@ -1,5 +1,7 @@
 """Process-wide settings that a test can leave changed, and how to put them back."""
 
+import gc
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -7,6 +9,7 @@ from functools import partial
 from typing import Any, Self
 
 import torch
+from torch.utils._python_dispatch import _pop_mode
 
 # Importing PyTorch's own test base forbids plain assignment to the back ends' flags.
 _unfrozen = torch.backends.__allow_nonbracketed_mutation
@@ -108,6 +111,25 @@ def _write_determinism(mode: tuple[bool, bool]) -> None:
     torch.use_deterministic_algorithms(enabled, warn_only=warn_only)
 
 
+def _saved_tensor_hooks() -> object:
+    return torch._C._autograd._top_saved_tensors_default_hooks(True)
+
+
+def _unwind_saved_tensor_hooks(wanted: object) -> None:
+    # In torch 2.11 a checkpoint that raised pops its hooks when it is collected, which must not
+    # be in the middle of the next test.
+    for name in ("last_exc", "last_type", "last_value", "last_traceback"):
+        vars(sys).pop(name, None)  # pytest keeps a failure's frames there
+    gc.collect()
+    while _saved_tensor_hooks() not in (wanted, None):
+        torch._C._autograd._pop_saved_tensors_default_hooks()
+
+
+def _unwind_dispatch_modes(depth: int) -> None:
+    while torch._C._len_torch_dispatch_stack() > depth:
+        _pop_mode()
+
+
 DEFAULT_DTYPE = Setting("the default dtype", torch.get_default_dtype, torch.set_default_dtype)
 DETERMINISTIC_ALGORITHMS = Setting(
     "deterministic algorithms (on, warn_only)",
@@ -154,4 +176,8 @@ GENERAL = [
     Setting("the default device", _default_device, torch.set_default_device),
     Setting("grad mode", torch.is_grad_enabled, torch.set_grad_enabled),
     Setting("anomaly detection", torch.is_anomaly_enabled, torch.set_anomaly_enabled),
+    Setting("the saved-tensor hooks", _saved_tensor_hooks, _unwind_saved_tensor_hooks),
+    Setting(
+        "the number of dispatch modes", torch._C._len_torch_dispatch_stack, _unwind_dispatch_modes
+    ),
 ]

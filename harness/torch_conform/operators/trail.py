@@ -7,10 +7,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from torch_conform.operators.arrangement import Case
-from torch_conform.operators.traits import traits_of
+from torch_conform.operators.traits import magnitudes_where, traits_of
 from torch_conform.results import facts
 
 #: `repro` names a folder here. Each case is saved before it is tried, so a crash leaves it too.
@@ -36,14 +37,14 @@ def saved(folder: Path) -> list[Case]:
     return [pickle.loads(path.read_bytes()) for path in sorted(folder.iterdir())]
 
 
-def record_failure(on_the_cpu: Callable[[], object]) -> None:
+def record_failure(on_the_cpu: Callable[[], object], wrong: Tensor | None) -> None:
     """Gives triage the last case's traits, those that passed before it, and the kernels called."""
     *passed, failed = _cases[-_MOST_COMPARED:]
     harmless = {trait for case in passed for trait in traits_of(case)}
     with _Kernels() as kernels, suppress(Exception):
         on_the_cpu()
     facts.record(
-        traits=traits_of(failed),
+        traits=[*traits_of(failed), *magnitudes_where(wrong, failed)],
         harmless_traits=sorted(harmless),
         kernels=sorted(kernels.names.difference(_PLUMBING)),
     )

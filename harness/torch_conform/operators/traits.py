@@ -8,8 +8,10 @@ from torch import Tensor
 
 from torch_conform.operators.arrangement import Case, Form
 from torch_conform.operators.memory import Placement
+from torch_conform.operators.values import is_inexact
 
 _LONG = (65_535, 4096, 1024, 512, 256, 128, 64)
+_SMALL, _LARGE = 0.25, 8
 _STRIDED = (Placement.TRANSPOSED, Placement.CHANNELS_LAST, Placement.STEPPED, Placement.PADDED)
 _NOTED = re.compile(
     r"a (?:wide )?Python scalar|a wide scalar|a 0-dim CPU operand|a 0-dim operand|a fraction"
@@ -19,6 +21,18 @@ _NOTED = re.compile(
 def traits_of(case: Case) -> list[str]:
     """Each ends the sentence 'wrong only when ...'. The likeliest causes come first."""
     return list(dict.fromkeys((*_layouts(case), *_values(case), *_sizes(case), *_forms(case))))
+
+
+def magnitudes_where(wrong: Tensor | None, case: Case) -> Iterator[str]:
+    """What sets apart the inputs for which an elementwise function is wrong."""
+    first = next(iter(case.call.tensors), None)
+    if wrong is None or first is None or first.shape != wrong.shape or not is_inexact(first.dtype):
+        return
+    size = first.detach().abs()
+    ranges = {"near zero": size < _SMALL, "large": (size > _LARGE) & size.isfinite()}
+    for name, inside in ranges.items():
+        if inside[wrong].all() and not inside.all():
+            yield f"the input is {name}"
 
 
 def _layouts(case: Case) -> Iterator[str]:

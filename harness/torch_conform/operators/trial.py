@@ -25,7 +25,7 @@ from torch_conform.operators.memory import (
     poison_free_memory,
     same_bits,
 )
-from torch_conform.oracle.compare import assert_equal, difference
+from torch_conform.oracle.compare import assert_equal, difference, wrong_elements
 from torch_conform.oracle.inputs import describe_tensor
 from torch_conform.results import facts
 
@@ -51,6 +51,7 @@ class Trial:
             if isinstance(tensor, Tensor) and (why := _why_not(tensor.dtype)):
                 raise NotApplicableError(f"needs {dtype_name(tensor.dtype)}: {why}")
         self._accepted: dict[int, Tensor] = {}
+        self._wrong: Tensor | None = None  # which elements, if the operator is elementwise
 
     def allows(self, form: Form) -> bool:
         results, tensors = self.expected.plain.results, self.call.tensors
@@ -173,6 +174,7 @@ class Trial:
                 f"{self.op.name}:{dtype_name(plain.dtype)}", bounds.get(self.op.name)
             )
             if entry is None:
+                self._wrong = wrong_elements(actual, wanted) if self.op.domains else None
                 raise AssertionError(problem.partition("\n")[0])
             factor, reason = entry
             assert_equal(actual, replace(wanted, bound=wanted.bound * factor), label)
@@ -215,7 +217,7 @@ class Trial:
         try:
             yield
         except Exception as error:
-            trail.record_failure(self.expected.call_again)
+            trail.record_failure(self.expected.call_again, self._wrong)
             placed = self.call.with_tensors(operand.tensor for operand in run.operands)
             lines = [f"call: {self.op.name}({placed})"]
             lines += [f"out: {describe_tensor(out.tensor)}" for out in run.outs]
@@ -234,9 +236,9 @@ def _mean_ulps(actual: Tensor, true_value: Tensor) -> float:
     if actual.shape != true_value.shape:
         return 0.0
     got, value = actual.flatten()[:1024], true_value.flatten()[:1024]
-    ulps = (got - value).abs_() / (value.abs() * torch.finfo(actual.dtype).eps)
+    ulps = (got - value).abs() / (value.abs() * torch.finfo(actual.dtype).eps)
     # One element that cancels must not speak for all.
-    return float(ulps.nan_to_num_(0.0).clamp_(max=8).mean())
+    return float(ulps.nan_to_num(0.0).clamp(max=8).mean())
 
 
 def _why_not(dtype: torch.dtype) -> str | None:

@@ -130,10 +130,7 @@ def _as_reference(expected: Tensor, got: Tensor, exact: bool) -> Reference:
 def _value_difference(got: Tensor, wanted: Reference) -> str | None:
     actual, value = _widened(got), wanted.value
     bound = wanted.bound.expand(value.shape)
-    if got.is_floating_point() or got.is_complex():
-        share = _share_of_bound(actual, value, bound, torch.finfo(got.dtype).max)
-    else:
-        share = torch.where(actual == value, 0.0, torch.inf)
+    share = _share_of_bound(actual, value, bound, got.dtype)
     worst = share.max().item() if share.numel() else 0.0
     if worst <= 1:
         facts.record_bound_used(worst)
@@ -152,14 +149,24 @@ def _value_difference(got: Tensor, wanted: Reference) -> str | None:
     return text
 
 
-def _share_of_bound(actual: Tensor, value: Tensor, bound: Tensor, largest: float) -> Tensor:
+def wrong_elements(got: Tensor, wanted: Reference) -> Tensor | None:
+    """A mask, or None if the shapes differ."""
+    if got.shape != wanted.value.shape:
+        return None
+    return _share_of_bound(_widened(got), wanted.value, wanted.bound, got.dtype) > 1
+
+
+def _share_of_bound(actual: Tensor, value: Tensor, bound: Tensor, dtype: torch.dtype) -> Tensor:
     """Each element's error over its bound: above 1 is wrong."""
+    if not (dtype.is_floating_point or dtype.is_complex):
+        return torch.where(actual == value, 0.0, torch.inf)
     share = (actual - value).abs().div_(bound)
     if share.sum().isfinite():
         return share
     same = (actual == value) | (actual.isnan() & value.isnan())
     share.nan_to_num_(nan=torch.inf, posinf=torch.inf)
     if not actual.is_complex():
+        largest = torch.finfo(dtype).max
         overflowed = actual.isinf() & (value * actual.sign() + bound > largest) & value.isfinite()
         same |= overflowed
     return share.masked_fill(same, 0.0)

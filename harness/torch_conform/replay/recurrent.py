@@ -1,5 +1,6 @@
 """Stand-ins for the fused recurrent operators of cuDNN, MIOpen, oneDNN and CUDA."""
 
+from itertools import cycle
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ Results = list[Tensor | None]
 
 # By the libraries' number for each.
 _NETWORKS: list[Any] = [torch.rnn_relu, torch.rnn_tanh, torch.lstm, torch.gru]
+_GATES = [1, 1, 4, 3]
 _LSTM = 2
 #: Their backward operators are given only a workspace, so the check hands them these inputs too.
 CELLS = ("_thnn_fused_lstm_cell", "_thnn_fused_gru_cell")
@@ -22,11 +24,19 @@ def network(a: Arguments) -> Results:
         raise UncheckableError("its dropout is random")
     state = (a["hx"], a["cx"]) if a["mode"] == _LSTM else a["hx"]
     has_biases = a["weight_stride0"] >= 4
-    options = a["weight"], has_biases, a["num_layers"], 0.0, False, a["bidirectional"]
+    options = _weights(a), has_biases, a["num_layers"], 0.0, False, a["bidirectional"]
     run = _NETWORKS[a["mode"]]
     if a["batch_sizes"]:
         return list(run(a["input"], torch.tensor(a["batch_sizes"]), state, *options))
     return list(run(a["input"], state, *options, a["batch_first"]))
+
+
+def _weights(a: Arguments) -> list[Tensor]:
+    """Under autocast each arrives as one column."""
+    rows = _GATES[a["mode"]] * a["hidden_size"]
+    biases = [(rows,)] * 2 if a["weight_stride0"] >= 4 else []
+    shapes = [(rows, -1), (rows, -1), *biases, (-1, a["hidden_size"])][: a["weight_stride0"]]
+    return [weight.reshape(shape) for weight, shape in zip(a["weight"], cycle(shapes))]
 
 
 def network_backward(a: Arguments) -> Results:

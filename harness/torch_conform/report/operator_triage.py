@@ -30,6 +30,8 @@ _KINDS = {
     "strides": "its result's strides are checked",
     "other_card": "its card is not the current one",
 }
+# `test_layouts` tries this with every operand, so its passing clears it.
+_ANY_LAYOUT = re.compile(r"operand.* is not contiguous")
 _SYMPTOMS = {Status.CRASH: "crashes", Status.TIMEOUT: "hangs", Status.UNSUPPORTED: "refused"}
 # Failures in so many kinds of test, with nothing in common, need no special input.
 _MANY_KINDS = 4
@@ -60,13 +62,17 @@ def findings(failures: Iterable[Result], passes: Iterable[Result]) -> list[Findi
     return _joined_by_kernel(
         _finding(trigger, group, passing[op])
         for op, of_op in by_op.items()
-        for trigger, group in _by_trigger(of_op)
+        for trigger, group in _by_trigger(of_op, passing[op])
     )
 
 
-def _by_trigger(failures: list[Failure]) -> Iterator[tuple[str, list[Failure]]]:
+def _by_trigger(
+    failures: list[Failure], passes: list[Subject]
+) -> Iterator[tuple[str, list[Failure]]]:
     harmless = {t for _, result in failures for t in result.facts.get("harmless_traits", ())}
-    harmless -= {_traits(failure)[-1] for failure in failures}  # a test's kind always counts
+    if "layouts" in {s.kind for s in passes} - {s.kind for s, _ in failures}:
+        harmless |= {t for failure in failures for t in _traits(failure) if _ANY_LAYOUT.search(t)}
+    harmless -= {_kind(subject) for subject, _ in failures}  # a test's kind always counts
     while failures:
         counts = Counter(trait for failure in failures for trait in _traits(failure))
         # A trait that some passes have too is no trigger, unless it alone explains every failure.
@@ -83,8 +89,11 @@ def _by_trigger(failures: list[Failure]) -> Iterator[tuple[str, list[Failure]]]:
 
 def _traits(failure: Failure) -> list[str]:
     subject, result = failure
-    kind = _KINDS.get(subject.kind, f"test_{subject.kind} tries it")
-    return list(dict.fromkeys([*result.facts.get("traits", ()), kind]))
+    return list(dict.fromkeys([*result.facts.get("traits", ()), _kind(subject)]))
+
+
+def _kind(subject: Subject) -> str:
+    return _KINDS.get(subject.kind, f"test_{subject.kind} tries it")
 
 
 def _finding(trigger: str, failures: list[Failure], passes: list[Subject]) -> Finding:

@@ -54,8 +54,9 @@ def _smaller(sketch: Sketch) -> Iterator[Sketch]:
     """Dimensions of one size shrink together, as the operands' shapes must still agree."""
     sizes = {size for tensor in sketch.case.call.tensors for size in tensor.shape if size > 1}
     for size in sorted(sizes, reverse=True):
-        power = 2 ** ((size - 1).bit_length() - 1)
-        steps = {1, 2, 3, size // 2, power, power + 1, *([size - 1] if size <= 8 else [])}
+        powers = [2**bits for bits in range((size - 1).bit_length())]
+        steps = {1, size // 2, powers[-1], *(power + 1 for power in powers)}
+        steps |= {size - 1} if size <= 8 else set()
         for smaller in sorted(step for step in steps if 0 < step < size):
             for start in dict.fromkeys((0, size - smaller, size // 2 - smaller // 2)):
                 before = sketch.before and _narrowed(sketch.before, size, start, smaller)
