@@ -11,6 +11,9 @@ from torch_conform.operators.catalog import Operator
 from torch_conform.operators.expected import NotApplicableError
 from torch_conform.operators.values import is_inexact
 
+# There the formula that every device shares divides by a cosine that has lost its digits.
+_LOSE_DIGITS_NEAR_ZERO = [f"special.shifted_chebyshev_polynomial_{kind}" for kind in "uv"]
+
 
 def adjusted(op: Operator, call: Call, backward: bool) -> Call:
     if not call.tensors and "device" not in call.kwargs and op.name != "broadcast_shapes":
@@ -34,6 +37,9 @@ def adjusted(op: Operator, call: Call, backward: bool) -> Call:
     if op.name == "byte" and call.tensors[0].dtype.is_signed:
         # C++ leaves the cast of a negative float to an unsigned type undefined.
         call = call.with_tensor(0, call.tensors[0].abs().to(call.tensors[0].dtype))
+    if op.name in _LOSE_DIGITS_NEAR_ZERO and isinstance(x := call.args[0], Tensor):
+        is_near = (x > 0) & (x < 2**-12)
+        call = call.with_tensor(0, x.masked_fill(is_near, 0)) if is_near.any() else call
     if backward and op.name in judges.CHOOSE_AMONG_TIES:
         call = call.with_tensor(0, _without_ties(call.tensors[0]))
     return call

@@ -151,7 +151,8 @@ class Expected:
 
         lenient = self.op.name in judges.IMPRECISE_IN_TORCH and not self.call.strains_precision
         narrowest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
-        return Estimate(compute, Model(narrowest, lenient, self.op.name in judges.FUSED))
+        repeats = self.call.expanded_gradient or any(0 in t.stride() for t in self.call.tensors)
+        return Estimate(compute, Model(narrowest, lenient, self.op.name in judges.FUSED, repeats))
 
 
 def _is_inexact_tensor(value: Any) -> bool:

@@ -50,6 +50,7 @@ class Model:
     precision: torch.dtype
     lenient: bool = False  # in 16 bits, sums may accumulate in 16 bits and `erf` err absolutely
     fused: bool = False  # no step may overflow that would not in the accumulator
+    equal_terms: bool = False  # an operand is expanded, so a sum's roundings need not cancel
 
 
 class Noise(TorchDispatchMode):
@@ -64,6 +65,7 @@ class Noise(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._precision = precision = model.precision
         self._fused = model.fused
+        self._equal_terms = model.equal_terms
         self._quiet = seed is None
         self._random = random.Random(seed)
         # Errors of one size could all miss the peak of a function that oscillates.
@@ -143,8 +145,12 @@ class Noise(TorchDispatchMode):
         if result.dtype in _WIDE:
             count = rules.terms(name, args, _wide_tensors(args), [result])
             partial = (magnitude.abs() + result.abs()).nan_to_num_(0.0, 0.0) / 2
-            result += self._signs(result) * partial * ((math.sqrt(count) + 1) * self._sum_unit)
+            result += self._signs(result) * partial * ((self._growth(count) + 1) * self._sum_unit)
         return self._round(result, self._unit)
+
+    def _growth(self, terms: float) -> float:
+        """How a sum's error grows with its length. Equal terms all round the same way."""
+        return max(math.sqrt(terms), terms / 8 * self._equal_terms)
 
     def _stable(self, func: Kernel, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         """Nearly the right answer, for nearly the given inputs."""
@@ -154,7 +160,7 @@ class Noise(TorchDispatchMode):
 
         def amount(outputs: list[Tensor]) -> float:
             count = 0 if is_pointwise else rules.terms(name, args, inputs, outputs)
-            return self._unit + 2 * math.sqrt(count) * step
+            return self._unit + 2 * self._growth(count) * step
 
         inward = amount([]) + rules.RECURRENCE_ULPS * self._wide_unit * ("_polynomial_" in name)
         inward += math.sqrt(rules.scattered_taps(name, args)) * self._unit
@@ -188,7 +194,8 @@ class Noise(TorchDispatchMode):
         tensor.addcmul_(self._signs(tensor), size.sign(), value=size.mean().item() * amount)
         if name.startswith(rules.RESAMPLING):
             longest = max(max(t.shape[2:], default=1) for t in (tensor, *inputs))
-            tensor.add_(self._signs(tensor), alpha=size.max().item() * longest * self._sum_unit)
+            error = (longest + rules.CUBIC_ULPS) * self._sum_unit
+            tensor.add_(self._signs(tensor), alpha=size.max().item() * error)
 
     def _moved(self, value: Any, amount: float) -> Any:
         if isinstance(value, Tensor) and value.dtype in _WIDE:

@@ -84,6 +84,8 @@ RECURRENCE_ULPS = 32
 
 # And these of kernels that compute a coordinate, whose rounding error grows with the image.
 RESAMPLING = ("upsample_", "_upsample_", "grid_sampler")
+# A cubic's weight is a difference of terms up to 6, each rounded.
+CUBIC_ULPS = 6
 
 # Elementwise, though torch does not tag them so.
 POINTWISE = _names(

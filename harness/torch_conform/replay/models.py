@@ -117,6 +117,10 @@ class LSTM(Model):
 
     def forward(self, x: Tensor) -> Any:
         output, (_, cell) = self.lstm(x)
+        return self.classify(output, cell)
+
+    def classify(self, output: Tensor, cell: Tensor) -> Any:
+        """Apart, because Dynamo compiles nothing of a function that names a recurrent layer."""
         return self.head(output + cell.transpose(0, 1).flatten(1).unsqueeze(1))
 
     def batch(self) -> Batch:

@@ -213,7 +213,10 @@ def _passes(model: Model, forward: Callable[..., Tensor], batch: Batch, mode: Mo
     outputs, losses, device = [], [], batch[0].device
     if mode.reentrant_checkpoint is not None:
         forward = partial(_checkpointed, forward, mode.reentrant_checkpoint)
-    for *inputs, targets in zip(*(x.chunk(mode.micro_batches) for x in batch), strict=True):
+    rows = len(batch[0]) // mode.micro_batches
+    for start in range(0, len(batch[0]), rows):
+        # Not `chunk`: a back end whose only fault is there should still get to train.
+        *inputs, targets = (x[start : start + rows] for x in batch)
         with torch.autocast(device.type, mode.autocast) if mode.autocast else nullcontext():
             output = forward(*inputs)
             loss = F.cross_entropy(output.flatten(0, -2), targets.flatten()) / mode.micro_batches
