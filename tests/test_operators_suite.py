@@ -210,3 +210,15 @@ def test_an_unknown_operator_is_a_usage_error():
     assert len(plan.chosen(["div"])) == 3
     with pytest.raises(UsageError, match=r"Did you mean 'nn\.functional\.softplus'"):
         plan.chosen(["nn.functional.softpuls"])
+
+
+@pytest.mark.parametrize(("limit", "error"), [(10**9, NotImplementedError), (512, AssertionError)])
+def test_a_missing_out_form_fails_but_hides_no_wrong_value(run, monkeypatch, limit, error):
+    def without_out(x, out=None):
+        if out is not None:
+            raise NotImplementedError
+        return x.exp() * (x.shape[-1] < limit)
+
+    monkeypatch.setattr(trial.Trial, "_cpu_refuses", lambda *_: False)
+    with pytest.raises(error):
+        run("tails", "exp", torch.float32, without_out)

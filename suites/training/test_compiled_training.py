@@ -35,6 +35,7 @@ class TestBackend(TestCase):
         self.training(model).check_each_step()
 
     @level("full")
+    @requires("autocast")
     @parametrize(model=MODELS, dtype=[torch.bfloat16])
     def test_under_autocast(self, model, dtype):
         self.training(model, autocast=dtype).check_each_step(2)

@@ -4,10 +4,11 @@ import torch
 import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
-from torch_conform import FLOATS, TestCase, case, level, parametrize, randn, run_tests
+from torch_conform import TestCase, case, level, parametrize, randn, requires, run_tests
 from torch_conform.replay.models import MLP, MODELS, ConvNet
 from torch_conform.replay.training import Training
 
+AUTOCAST = requires("autocast")
 HALVES = [torch.bfloat16, case(torch.float16, level("full"))]
 REENTRANT = {"plain": False, "reentrant": case(True, level("full"))}
 
@@ -34,6 +35,7 @@ class TestFloat32(TestCase):
 
 
 @level("standard")
+@AUTOCAST
 class TestAutocast(TestCase):
     @parametrize(model=MODELS, dtype=HALVES)
     def test_each_step(self, model, dtype):
@@ -51,6 +53,7 @@ class TestAccumulation(TestCase):
         Training(model, micro_batches=3).check_each_step(1)
 
     @level("full")
+    @AUTOCAST
     @parametrize(model=MODELS, dtype=[torch.bfloat16])
     def test_with_autocast_and_a_checkpoint(self, model, dtype):
         training = Training(model, micro_batches=3, autocast=dtype, reentrant_checkpoint=False)
@@ -76,7 +79,9 @@ class TestCheckpoint(TestCase):
 
 @level("standard")
 class TestChannelsLast(TestCase):
-    @parametrize(dtype=FLOATS)
+    @parametrize(
+        dtype=[torch.float32, case(torch.float16, AUTOCAST), case(torch.bfloat16, AUTOCAST)]
+    )
     def test_steps_and_operators(self, dtype):
         autocast = None if dtype is torch.float32 else dtype
         training = Training(ConvNet, channels_last=True, autocast=autocast)

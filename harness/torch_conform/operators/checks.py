@@ -20,6 +20,12 @@ from torch_conform.operators.memory import CPU, Placement, fetch, poison_free_me
 from torch_conform.operators.trial import Run, Trial
 from torch_conform.oracle.compare import assert_equal
 
+_EVERY_FORM = (
+    PLAINLY,
+    Arrangement(Form.OUT, outer=Placement.GUARDED),
+    Arrangement(Form.IN_PLACE, {0: Placement.GUARDED}),
+)
+
 
 def trials(subject: Subject, calls: Iterable[Call]) -> Iterator[Trial]:
     """A trial for each call that torch accepts on the CPU. Skips the test if there is none."""
@@ -54,25 +60,49 @@ def check_every_form(subject: Subject, calls: Iterable[Call]) -> None:
     """As a function, with `out=` and in place. What is written to lies between guard bands."""
     __tracebackhide__ = True
     with refusal_allowed(subject):
-        for trial in trials(subject, calls):
-            trial.check()
-            trial.check(Arrangement(Form.OUT, outer=Placement.GUARDED))
-            trial.check(Arrangement(Form.IN_PLACE, {0: Placement.GUARDED}))
+        _check_all((trial, form) for trial in trials(subject, calls) for form in _EVERY_FORM)
+
+
+def _check_all(cases: Iterable[tuple[Trial, Arrangement]]) -> None:
+    """A missing `out=` or in-place form fails last, so that it cannot hide a wrong value."""
+    __tracebackhide__ = True
+    refused = None
+    for trial, arrangement in cases:
+        if arrangement.form is Form.FUNCTION:
+            trial.check(arrangement)
+        elif refused is None:
+            try:
+                trial.check(arrangement)
+            except Exception as error:
+                may_have_run = isinstance(error, AssertionError | RuntimeError)
+                if may_have_run and not isinstance(error, NotImplementedError):
+                    raise
+                refused = trial, arrangement, error
+    if refused:
+        refused[0].check(refused[1])  # triage and `repro` go by the last case
+        raise refused[2]
 
 
 def check_placements(subject: Subject, calls: Iterable[Call], *placements: Placement) -> None:
     """Each operand, the in-place target and the incoming gradient, alone and all together."""
     __tracebackhide__ = True
     with refusal_allowed(subject):
-        for trial, placement in itertools.product(trials(subject, calls), placements):
-            together = _placed_operands(trial, placement)
-            alone = [{index: placement} for index in together][:5] if len(together) > 1 else []
-            for operands in filter(None, [*alone, together]):
-                trial.check(Arrangement(Form.FUNCTION, operands))
-                trial.check(Arrangement(Form.IN_PLACE, operands))
-            if any(map(placement.changes, trial.expected.incoming)):
-                for operands in [{}, together] if together else [{}]:
-                    trial.check(Arrangement(Form.FUNCTION, operands, placement))
+        _check_all(
+            (trial, arrangement)
+            for trial, placement in itertools.product(trials(subject, calls), placements)
+            for arrangement in _arrangements(trial, placement)
+        )
+
+
+def _arrangements(trial: Trial, placement: Placement) -> Iterator[Arrangement]:
+    together = _placed_operands(trial, placement)
+    alone = [{index: placement} for index in together][:5] if len(together) > 1 else []
+    for operands in filter(None, [*alone, together]):
+        yield Arrangement(Form.FUNCTION, operands)
+        yield Arrangement(Form.IN_PLACE, operands)
+    if any(map(placement.changes, trial.expected.incoming)):
+        for operands in [{}, together] if together else [{}]:
+            yield Arrangement(Form.FUNCTION, operands, placement)
 
 
 def check_out_placements(subject: Subject, calls: Iterable[Call], *placements: Placement) -> None:

@@ -96,9 +96,11 @@ def fetch(tensor: Tensor) -> Tensor:
     """A dense copy on the CPU."""
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
         raise UncheckableError("sparse, nested and quantized tensors are not replayed")
-    if tensor.is_meta:
+    if tensor.device.type == "meta":  # not is_meta, which a wrapper such as torchax's also is
         raise UncheckableError("a meta tensor has no values")
-    return tensor.to("cpu", copy=True).resolve_conj().resolve_neg().contiguous().detach()
+    if not (moved := tensor.to("cpu", copy=True)).is_cpu:
+        raise UncheckableError("its tensors can be copied to the CPU only above the dispatcher")
+    return moved.resolve_conj().resolve_neg().contiguous().detach()
 
 
 def agree(first: Tensor, second: Tensor) -> Tensor:

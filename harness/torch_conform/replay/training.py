@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import pytest
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
 from torch_conform.device.target import current_target
+from torch_conform.errors import InconclusiveError
 from torch_conform.oracle import noise
 from torch_conform.oracle.compare import difference
 from torch_conform.oracle.probing import Estimate
@@ -73,7 +75,10 @@ class Training:
         """Under autocast, a call's own bound is far tighter than a whole step's."""
         __tracebackhide__ = True
         self._draw(count)
-        self._replay()
+        try:
+            self._replay()
+        except InconclusiveError:
+            pytest.skip("the device's calls pass no dispatcher, so none can be checked by itself")
 
     def _draw(self, count: int) -> None:
         self._batches = [self._initial.batch() for _ in range(count)]
@@ -201,6 +206,8 @@ class Training:
             coverage = self._replay(evaluate=evaluate)
         except AssertionError as wrong:
             return f"{wrong}\nin training it shows at {symptom}"
+        except Exception as error:
+            return f"{symptom}\nits operators could not be checked one at a time: {error}"
         suspect = "a race, or a call that depends on earlier ones"
         if self._mode.compiler:
             suspect = f"the compiler, {self._mode.compiler}"

@@ -32,6 +32,7 @@ from torch_conform.replay.tally import Tally
 from torch_conform.results.text import describe, first_line
 
 _Key = torch._C.DispatchKey
+_LAZY_BITS = (_Key.Conjugate, _Key.Negative, _Key.ZeroTensor)
 SKIPPED = "it is in `skip`"
 _COMPILED = "it ran eagerly, so torch.compile's own kernels were not seen"
 
@@ -66,7 +67,9 @@ class Watch(TorchDispatchMode):
         kwargs = kwargs or {}
         if any(map(is_traceable_wrapper_subclass_type, types)):
             return NotImplemented  # a DTensor, say, comes back here as calls on plain tensors
-        with _lazy_bits_honoured():
+        given = flat((*args, *kwargs.values()))
+        is_arrival = not any(isinstance(x, Tensor) and self._is_on_device(x) for x in given)
+        with _keys_in_force(*_LAZY_BITS, *[_Key.Functionalize] * is_arrival):
             returned = self._run(func, args, kwargs)
         # The backward pass is let finish: an error on autograd's threads aborts some back ends.
         if self.wrong and not self._has_raised and torch._C._current_graph_task_id() == -1:
@@ -190,9 +193,10 @@ def _is_made_of_others(func: Operator, device_type: str) -> bool:
 
 
 @contextmanager
-def _lazy_bits_honoured() -> Iterator[None]:
-    """Inside a mode, kernels would otherwise ignore the conjugations that they make themselves."""
+def _keys_in_force(*keys: torch._C.DispatchKey) -> Iterator[None]:
+    """A mode turns them off. Kernels would then ignore the conjugations that they make themselves,
+    and a back end that functionalises would not wrap the tensors that arrive on it."""
     with ExitStack() as stack:
-        for key in (_Key.Conjugate, _Key.Negative, _Key.ZeroTensor):
+        for key in keys:
             stack.enter_context(torch._C._SetExcludeDispatchKeyGuard(key, False))
         yield

@@ -24,7 +24,10 @@ _METADATA_ONLY = (
     *("view_as_real", "view_as_complex", "is_set_to"),
 )
 # torch would build these from other operators, slowly or from ones that only a vendor has.
-_WHOLE = ("copy_", "_to_copy", "clone", "_convolution", "convolution_backward")
+_WHOLE = (
+    *("copy_", "_to_copy", "clone", "_convolution", "convolution_backward"),
+    *("conj_physical_", "mode.values"),
+)
 
 # Registrations last as long as their library.
 _libraries: list[torch.library.Library] = []

@@ -18,7 +18,7 @@ CARDS_VARIABLE = "TORCH_CONFORM_SIM_CARDS"
 @dataclass(frozen=True)
 class Properties:
     name: str = "simulated card"
-    total_memory: int = 2 * 2**30
+    total_memory: int = 16 * 2**30
 
 
 class SimModule(ModuleType):
