@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 # Not torch: a missing or broken one gets a report of its own.
-DEPENDENCIES = ("expecttest", "numpy", "packaging", "psutil", "pytest", "rich")
+DEPENDENCIES = ("expecttest", "jinja2", "numpy", "packaging", "psutil", "pytest", "rich")
 
 if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).resolve().parent / "harness"))

@@ -21,7 +21,7 @@ class Cuda(Adapter):
     recorded_variables = ("NVIDIA_TF32_OVERRIDE", "TORCH_ALLOW_TF32_CUBLAS_OVERRIDE")
     volatile_variables = ("CUDA_MODULE_LOADING",)
     visibility_variables = ("CUDA_VISIBLE_DEVICES",)
-    declares = ("float16", "bfloat16", "float64", "int64", "inf_nan", *RUNTIME)
+    declares = ("float16", "bfloat16", "float64", "int64", "inf_nan", "sparse", *RUNTIME)
     collective_backend = "nccl"
     compile_backend = "inductor"
 

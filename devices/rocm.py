@@ -17,7 +17,7 @@ class Rocm(Adapter):
     recorded_variables = ("HSA_OVERRIDE_GFX_VERSION", "HIPBLASLT_ALLOW_TF32")
     # Both index into what ROCR_VISIBLE_DEVICES leaves, so that one stays as it is.
     visibility_variables = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
-    declares = ("float16", "bfloat16", "float64", "int64", "inf_nan", *RUNTIME)
+    declares = ("float16", "bfloat16", "float64", "int64", "inf_nan", "sparse", *RUNTIME)
     collective_backend = "nccl"
     compile_backend = "inductor"
 

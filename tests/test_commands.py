@@ -137,3 +137,9 @@ def test_the_controller_never_imports_torch(project):
         assert "torch" not in sys.modules and "pytest" not in sys.modules
     """
     assert project.execute(sys.executable, "-c", script).code == 0
+
+
+def test_pytest_addopts_cannot_narrow_a_run_unseen(project):
+    project.write(test_it="def test_right(): pass\ndef test_wrong(): assert False")
+    run = project.run("test_it.py", "--reruns=0", variables={"PYTEST_ADDOPTS": "-k right"})
+    assert run.statuses() == {"test_right": "pass", "test_wrong": "fail"}

@@ -4,6 +4,7 @@ import gzip
 import json
 
 import pytest
+from runs import result
 
 from torch_conform.errors import UsageError
 from torch_conform.results import known_files
@@ -134,3 +135,20 @@ def test_what_is_never_to_be_run_is_skipped_with_its_reason(project):
     assert "cannot be understood" in run.output
     bare = project.pytest("-ptorch_conform.pytest_plugin", "test_it.py", "--device=cpu", *lists)
     assert "1 passed, 4 skipped, 1 xfailed" in bare.output
+
+
+@pytest.mark.parametrize(
+    ("kernel", "is_excused"),
+    [
+        ("convolution_overrideable", False),
+        ("convolution_backward", False),
+        ("_linalg_svd", False),
+        ("native_layer_norm_backward", False),
+        ("lgamma", True),
+    ],
+)
+def test_only_a_kernel_that_no_declared_operator_needs_is_excused(kernel, is_excused):
+    ops = '["nn.functional.conv*", "nn.functional.layer_norm", "linalg.svd"]'
+    known = known_files.parse(f"[supported]\nops = {ops}", "known.toml")
+    failure = result("test_a.py::test_b", "unsupported", f"Could not run 'aten::{kernel}'")
+    assert bool(Expectations(known, {}, "standard", "").explaining(failure)) == is_excused

@@ -222,3 +222,24 @@ def test_a_missing_out_form_fails_but_hides_no_wrong_value(run, monkeypatch, lim
     monkeypatch.setattr(trial.Trial, "_cpu_refuses", lambda *_: False)
     with pytest.raises(error):
         run("tails", "exp", torch.float32, without_out)
+
+
+def test_a_lost_sign_of_zero_fails(run):
+    with pytest.raises(AssertionError, match="the signs of zeros"):
+        run("special_values", "neg", torch.float32, lambda x: 0 - x)
+
+
+def test_a_test_that_never_calls_its_operator_is_no_pass(run):
+    with pytest.raises(pytest.skip.Exception):
+        run("layouts", "eye", torch.float32)
+
+
+def test_bfloat16_products_are_required_though_no_cuda_card_is_here(run):
+    def refuses(a, b):
+        raise NotImplementedError("no bfloat16")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trial.Trial, "_cpu_refuses", lambda *_: False)
+        with pytest.raises((NotImplementedError, pytest.skip.Exception)) as outcome:
+            run("samples", "bmm", torch.bfloat16, refuses)
+    assert outcome.type is NotImplementedError

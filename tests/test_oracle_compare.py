@@ -19,7 +19,7 @@ AGREE = {
     "a reference first": (TRIPLED, X * 3),
     "part of a reference": ((X * 3)[1:], TRIPLED[1:]),
     "one unit in the last place": (NEXT_TO_X, X),
-    "the true value": (torch.tensor(0.1).bfloat16(), torch.tensor(0.1, dtype=torch.float64)),
+    "the true value": (torch.tensor(0.1).bfloat16(), 0.1),
     "a number": (torch.tensor(0.1), 0.1),
     "a list": (X, [1, -2, 3]),
     "a list first": ([1, -2, 3], X),
@@ -36,6 +36,7 @@ AGREE = {
 }
 DISAGREE = {
     "dtype": (X.half() * 3, TRIPLED, "the dtype is torch.float16, expected torch.float32"),
+    "demoted float64": (X, X.double(), "the dtype is torch.float32, expected torch.float64"),
     "wider dtype": (X.double(), X, "the dtype is torch.float64, expected torch.float32"),
     "integer dtype": (X.int(), X.long(), "the dtype is torch.int32, expected torch.int64"),
     "shape": (X[None] * 3, TRIPLED, "the shape is [1, 3], expected [3]"),

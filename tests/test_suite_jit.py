@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from torch_conform.device import target
-from torch_conform.testing.capture import Captured
-from torch_conform.testing.programs import batch_norm, in_place, pointwise
+from torch_conform.workloads.graph_capture import Captured
+from torch_conform.workloads.programs import batch_norm, in_place, pointwise
 
 
 @pytest.fixture(autouse=True)

@@ -8,8 +8,8 @@ import torch
 
 from torch_conform import FLOATS, Layout
 from torch_conform.device import target
-from torch_conform.testing.optimizer_recipes import OPTIMIZERS
-from torch_conform.testing.optimizer_trial import Trial, parameters
+from torch_conform.workloads.optimizer_recipes import OPTIMIZERS
+from torch_conform.workloads.optimizer_trial import Trial, parameters
 
 RECIPES = {recipe.name: recipe for recipe in OPTIMIZERS}
 SINGLE = [name for name in RECIPES if name.endswith("-single")]

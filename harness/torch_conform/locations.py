@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -21,11 +22,21 @@ def suite_names() -> list[str]:
 
 @cache
 def suite_version() -> str:
-    """The release, and a digest that changes whenever a shipped test does."""
+    """The release, and a digest that changes whenever a shipped test, input or bound may have."""
     digest = hashlib.sha256()
-    for path in sorted(SUITES.rglob("*.py")):
+    for path in [*sorted(SUITES.rglob("*.py")), *sorted(_judging_code())]:
         digest.update(path.read_bytes())
     return f"{__version__}+{digest.hexdigest()[:8]}"
+
+
+def _judging_code() -> Iterator[Path]:
+    for package in ("kernels", "operators", "oracle", "replay", "testing", "workloads"):
+        yield from (PACKAGE / package).rglob("*.py")
+
+
+def cache_file(name: str) -> Path:
+    home = os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()
+    return Path(home, "torch-conform", name)
 
 
 def child_environment() -> dict[str, str]:

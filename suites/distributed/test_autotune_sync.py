@@ -71,7 +71,7 @@ class TestSync(MultiRankTestCase):
         self.assertEqual((used.num_warps, used.num_stages), (chosen.num_warps, chosen.num_stages))
 
     @parametrize(dtype=FLOATS, timer=["rigged", "real"])
-    def test_receivers_benchmark_nothing_and_get_the_same_bits(self, dtype, timer):
+    def test_receivers_benchmark_nothing_and_get_the_identical(self, dtype, timer):
         x = (randn(19, WIDTH) ** 5).to(dtype)  # so wide a range that the order of addition shows
         sums = self.sums if timer == "rigged" else row_sums()
         if self.rank == 0:

@@ -18,7 +18,7 @@ from torch_conform import (
     requires,
     run_tests,
 )
-from torch_conform.testing.rank_exchange import Exchange
+from torch_conform.workloads.rank_exchange import Exchange
 
 STANDARD, FULL = level("standard"), level("full")
 NUMBERS = [*FLOATS, torch.float64, torch.int64, torch.int32, torch.int8, torch.uint8]

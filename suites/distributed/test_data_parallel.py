@@ -10,10 +10,12 @@ from torch.nn.parallel import DistributedDataParallel
 from torch_conform import (
     FLOATS,
     MultiRankTestCase,
+    case,
     level,
     parametrize,
     randn,
     reference,
+    requires,
     run_tests,
 )
 from torch_conform.testing.checks import to_device
@@ -25,8 +27,8 @@ OPTIONS = {
     "default": {},
     "tiny_buckets": {"bucket_cap_mb": 1e-4},
     "gradients_in_buckets": {"gradient_as_bucket_view": True},
-    "static_graph": {"static_graph": True},
-    "find_unused": {"find_unused_parameters": True},
+    "static_graph": case({"static_graph": True}, requires("staging")),
+    "find_unused": case({"find_unused_parameters": True}, requires("staging")),
 }
 
 
@@ -90,6 +92,7 @@ class TestDataParallel(MultiRankTestCase):
     def test_gradients_accumulate_between_synchronisations(self):
         self.assert_step_matches(DistributedDataParallel(to_device(network())), micro_batches=3)
 
+    @requires("staging")
     def test_a_parameter_that_one_rank_does_not_use_still_gets_its_gradient(self):
         class Experts(nn.ModuleList):
             def forward(self, x, expert):

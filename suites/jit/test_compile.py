@@ -4,8 +4,8 @@ import torch
 
 from torch_conform import FLOATS, TestCase, case, level, parametrize, requires, run_tests
 from torch_conform.device.target import current_target
-from torch_conform.testing.capture import Captured, Compiler
-from torch_conform.testing.programs import PROGRAMS, in_place, pointwise, reductions
+from torch_conform.workloads.graph_capture import Captured, Compiler
+from torch_conform.workloads.programs import PROGRAMS, in_place, pointwise, reductions
 
 pytestmark = level("standard")
 

@@ -5,8 +5,8 @@ import io
 import torch
 
 from torch_conform import FLOATS, TestCase, level, parametrize, run_tests
-from torch_conform.testing.capture import Captured, export
-from torch_conform.testing.programs import PROGRAMS, batch_norm, in_place, perceptron, reductions
+from torch_conform.workloads.graph_capture import Captured, export
+from torch_conform.workloads.programs import PROGRAMS, batch_norm, in_place, perceptron, reductions
 
 pytestmark = level("standard")
 

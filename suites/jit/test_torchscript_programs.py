@@ -5,8 +5,8 @@ import io
 import torch
 
 from torch_conform import FLOATS, Layout, TestCase, case, level, parametrize, requires, run_tests
-from torch_conform.testing.capture import Captured, script, trace
-from torch_conform.testing.programs import MODULES, PROGRAMS, in_place, perceptron, pointwise
+from torch_conform.workloads.graph_capture import Captured, script, trace
+from torch_conform.workloads.programs import MODULES, PROGRAMS, in_place, perceptron, pointwise
 
 CPU = torch.device("cpu")
 DTYPES = (torch.float32, *(case(dtype, level("standard")) for dtype in FLOATS[1:]))

@@ -3,7 +3,7 @@
 import torch
 
 from torch_conform import TestCase, run_tests
-from torch_conform.testing.capture import trace
+from torch_conform.workloads.graph_capture import trace
 
 
 def add_one_while_tracing(x):

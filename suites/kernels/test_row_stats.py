@@ -13,7 +13,7 @@ from torch_conform import (
     requires,
     run_tests,
 )
-from torch_conform.testing.triton_cases import COMPILED, STANDARD, TRITON_FLOATS, standard
+from torch_conform.workloads.triton_cases import COMPILED, STANDARD, TRITON_FLOATS, standard
 
 pytestmark = requires("triton")
 

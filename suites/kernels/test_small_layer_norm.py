@@ -21,7 +21,7 @@ from torch_conform.kernels.layer_norm_configs import (
     TileConfig,
 )
 from torch_conform.testing.checks import to_device
-from torch_conform.testing.triton_cases import (
+from torch_conform.workloads.triton_cases import (
     COMPILED,
     FULL,
     STANDARD,

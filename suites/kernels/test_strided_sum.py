@@ -13,7 +13,7 @@ from torch_conform import (
     requires,
     run_tests,
 )
-from torch_conform.testing.triton_cases import (
+from torch_conform.workloads.triton_cases import (
     COMPILED,
     FULL,
     STANDARD,

@@ -8,7 +8,7 @@ import torch
 
 from torch_conform import TestCase, case, kernels, parametrize, requires, run_tests
 from torch_conform.testing.checks import to_device
-from torch_conform.testing.triton_cases import (
+from torch_conform.workloads.triton_cases import (
     COMPILED,
     STANDARD,
     WARPS,

@@ -7,7 +7,7 @@ import torch
 from torch import bfloat16, float16, float32, float64, int8, int16, int32, int64, uint8
 
 from torch_conform import TestCase, case, kernels, parametrize, randn, requires, run_tests
-from torch_conform.testing.triton_cases import COMPILED, STANDARD, unwritten
+from torch_conform.workloads.triton_cases import COMPILED, STANDARD, unwritten
 
 pytestmark = requires("triton")
 

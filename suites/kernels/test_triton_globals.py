@@ -3,7 +3,7 @@
 import torch
 
 from torch_conform import TestCase, kernels, parametrize, requires, run_tests, triton_globals
-from torch_conform.testing.triton_cases import COMPILED, STANDARD, unwritten
+from torch_conform.workloads.triton_cases import COMPILED, STANDARD, unwritten
 
 pytestmark = requires("triton")
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch_conform import TestCase, kernels, parametrize, randn, reference, requires, run_tests
 from torch_conform.kernels.layer_norm_configs import RowConfig, TileConfig
 from torch_conform.testing.checks import to_device
-from torch_conform.testing.triton_cases import COMPILED, FULL, whole_numbers
+from torch_conform.workloads.triton_cases import COMPILED, FULL, whole_numbers
 
 pytestmark = [requires("triton", "float16"), COMPILED, FULL]
 

@@ -16,7 +16,7 @@ from torch_conform import (
     run_tests,
 )
 from torch_conform.testing.checks import to_device
-from torch_conform.testing.triton_cases import (
+from torch_conform.workloads.triton_cases import (
     COMPILED,
     FULL,
     STAGES,

@@ -4,7 +4,7 @@ import torch
 
 from torch_conform import TestCase, assert_equal, case, kernels, parametrize, requires, run_tests
 from torch_conform.testing.checks import to_device
-from torch_conform.testing.triton_cases import (
+from torch_conform.workloads.triton_cases import (
     BFLOAT16,
     STANDARD,
     WARPS,

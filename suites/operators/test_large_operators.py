@@ -76,7 +76,7 @@ def test_rows(function, size, dtype, device):
 @parametrize(function=named({"sum": torch.sum, "amax": torch.amax, "amin": torch.amin}))
 def test_whole(function, size, dtype, device):
     matrix, _, rows = marked_rows(size, device)
-    assert_equal(function(matrix), function(rows.double()), exact=True)
+    assert_equal(function(matrix), function(rows.double()).to(dtype), exact=True)
 
 
 @parametrize(size=SIZES, dtype=[torch.float16])

@@ -11,7 +11,7 @@ from torch_conform.operators.families import family_of
 from torch_conform.operators.judges import CORRECTLY_ROUNDED, KEEP_LAYOUT, READ_STORAGE, VIEWS
 from torch_conform.operators.memory import Placement
 from torch_conform.operators.plan import for_each_operator
-from torch_conform.operators.values import EVERY_DTYPE, FLOATS, INTEGERS
+from torch_conform.operators.values import EVERY_DTYPE, EVERY_FLOAT, INTEGERS
 
 pytest_generate_tests = plan.generate_tests
 
@@ -30,7 +30,7 @@ def subject(request, planned):
     return plan.subject_of(request, planned)
 
 
-@for_each_operator(EVERY_DTYPE, backward=(*FLOATS, complex64))
+@for_each_operator(EVERY_DTYPE, backward=(*EVERY_FLOAT, complex64))
 def test_samples(subject):
     """Ordinary inputs give the right values: as a function, in place, with `out=` and backward."""
     checks.check_every_form(subject, hostile.samples(subject))
@@ -78,19 +78,23 @@ def test_empty(subject):
     checks.check_every_form(subject, hostile.empties(subject))
 
 
-@for_each_operator(FLOATS[:3], full=FLOATS, where=hostile.has_special_values)
+@for_each_operator(EVERY_FLOAT[:3], full=EVERY_FLOAT, where=hostile.has_special_values)
 def test_special_values(subject):
     """NaN, the infinities and the zeros have their effect wherever they stand."""
     checks.check_every_form(subject, hostile.special_values(subject))
 
 
-@for_each_operator(FLOATS, backward=(float32, bfloat16), full=FLOATS, where=hostile.has_hard_values)
+@for_each_operator(
+    EVERY_FLOAT, backward=(float32, bfloat16), full=EVERY_FLOAT, where=hostile.has_hard_values
+)
 def test_precision(subject):
     """Long, ill-conditioned, tiny, huge and tied inputs lose no more digits than they must."""
     checks.check_every_form(subject, hostile.hard_values(subject))
 
 
-@for_each_operator(FLOATS[:3], full=FLOATS[:3], where=lambda op: op.name in CORRECTLY_ROUNDED)
+@for_each_operator(
+    EVERY_FLOAT[:3], full=EVERY_FLOAT[:3], where=lambda op: op.name in CORRECTLY_ROUNDED
+)
 def test_rounding_ties(subject):
     """Sums and products are rounded to nearest, and ties to even."""
     checks.check_correct_rounding(subject, hostile.rounding_ties(subject))
@@ -102,13 +106,13 @@ def test_wide_integers(subject):
     checks.check_every_form(subject, scalars.wide_integers(subject))
 
 
-@for_each_operator((*FLOATS, int64, int32, uint8), where=scalars.takes_scalars)
+@for_each_operator((*EVERY_FLOAT, int64, int32, uint8), where=scalars.takes_scalars)
 def test_scalars_and_promotion(subject):
     """An operand may be a Python number, a 0-dim tensor or a tensor of another dtype."""
     checks.check_every_form(subject, scalars.scalars_and_mixed_dtypes(subject))
 
 
-@for_each_operator((float32,), backward=(float32,), full=FLOATS)
+@for_each_operator((float32,), backward=(float32,), full=EVERY_FLOAT)
 def test_call_history(subject):
     """A call does not depend on the calls before it, nor disturb their results."""
     checks.check_in_sequence(subject, scalars.nearby(subject))

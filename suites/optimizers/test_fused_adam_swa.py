@@ -18,9 +18,9 @@ from torch_conform import (
     run_tests,
     triton_globals,
 )
-from torch_conform.testing.adam_swa_training import Training
 from torch_conform.testing.checks import to_device
-from torch_conform.testing.triton_cases import COMPILED, FULL, STANDARD, standard
+from torch_conform.workloads.adam_swa_training import Training
+from torch_conform.workloads.triton_cases import COMPILED, FULL, STANDARD, standard
 
 pytestmark = requires("triton")
 

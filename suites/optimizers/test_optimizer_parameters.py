@@ -4,8 +4,8 @@ import pytest
 import torch
 
 from torch_conform import FLOATS, Layout, TestCase, case, level, parametrize, run_tests
-from torch_conform.testing.optimizer_recipes import ELEMENTWISE, FUSED, OPTIMIZERS
-from torch_conform.testing.optimizer_trial import Trial, parameters
+from torch_conform.workloads.optimizer_recipes import ELEMENTWISE, FUSED, OPTIMIZERS
+from torch_conform.workloads.optimizer_trial import Trial, parameters
 
 # Vector registers, warps, blocks, and the chunk of a multi-tensor launch.
 WIDTHS = (4, 8, 16, 32, 64, 128, 512, 2048)

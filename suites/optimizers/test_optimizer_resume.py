@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from torch_conform import FLOATS, TestCase, case, level, parametrize, run_tests
-from torch_conform.testing.optimizer_recipes import FUSED, OPTIMIZERS
-from torch_conform.testing.optimizer_trial import Trial, parameters
+from torch_conform.workloads.optimizer_recipes import FUSED, OPTIMIZERS
+from torch_conform.workloads.optimizer_trial import Trial, parameters
 
 # No device is to blame for this, so it is in no device's list of known failures.
 LOSES_DIGITS = pytest.mark.xfail(

@@ -5,8 +5,8 @@ import math
 import torch
 
 from torch_conform import FLOATS, TestCase, case, level, parametrize, requires, run_tests
-from torch_conform.testing.optimizer_recipes import FUSED, OPTIMIZERS
-from torch_conform.testing.optimizer_trial import Trial, parameters
+from torch_conform.workloads.optimizer_recipes import FUSED, OPTIMIZERS
+from torch_conform.workloads.optimizer_trial import Trial, parameters
 
 SCALED = [r if r.title == "adamw" else case(r, level("standard")) for r in OPTIMIZERS]
 NO_STEP = [None, None]

@@ -2,8 +2,16 @@
 
 import torch
 
-from torch_conform import TestCase, assert_matches_reference, level, parametrize, randn, run_tests
-from torch_conform.testing.optimizer_trial import parameters
+from torch_conform import (
+    TestCase,
+    assert_matches_reference,
+    level,
+    parametrize,
+    randn,
+    requires,
+    run_tests,
+)
+from torch_conform.workloads.optimizer_trial import parameters
 
 pytestmark = level("standard")
 
@@ -56,6 +64,7 @@ def table_and_gradients(dtype):
     return *parameters(dtype, [(7, 19)]), [randn(3, 19, dtype=dtype) for _ in ROWS]
 
 
+@requires("sparse")
 @parametrize(dtype=[torch.float32])
 class TestSparse(TestCase):
     @parametrize(form={"single": False, "foreach": True})

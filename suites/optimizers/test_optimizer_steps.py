@@ -3,8 +3,8 @@
 import torch
 
 from torch_conform import FLOATS, TestCase, level, parametrize, run_tests
-from torch_conform.testing.optimizer_recipes import FUSED, OPTIMIZERS, VARIANTS
-from torch_conform.testing.optimizer_trial import Trial, parameters
+from torch_conform.workloads.optimizer_recipes import FUSED, OPTIMIZERS, VARIANTS
+from torch_conform.workloads.optimizer_trial import Trial, parameters
 
 
 class TestSteps(TestCase):

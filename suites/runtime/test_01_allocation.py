@@ -4,7 +4,7 @@ import torch
 
 from torch_conform import assert_equal, case, level, parametrize, requires, run_tests
 from torch_conform.testing.marks import foundation
-from torch_conform.testing.patterns import EACH_DTYPE, counting
+from torch_conform.workloads.fillers import EACH_DTYPE, counting
 
 FACTORIES = {
     "zeros": lambda device: torch.zeros(3, 5, device=device),

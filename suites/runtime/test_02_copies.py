@@ -16,7 +16,7 @@ from torch_conform import (
 )
 from torch_conform.device.target import current_target
 from torch_conform.testing.marks import foundation
-from torch_conform.testing.patterns import EACH_DTYPE, any_bits, counting
+from torch_conform.workloads.fillers import EACH_DTYPE, any_bits, counting
 
 CPU = torch.device("cpu")
 SHAPE = (2, 3, 5, 7)

@@ -6,7 +6,7 @@ import torch
 
 from torch_conform import LAYOUTS, assert_equal, level, parametrize, requires, run_tests
 from torch_conform.testing.marks import foundation
-from torch_conform.testing.patterns import EACH_DTYPE, any_bits, counting
+from torch_conform.workloads.fillers import EACH_DTYPE, any_bits, counting
 
 
 def numbers_in(text):

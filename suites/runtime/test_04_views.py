@@ -4,7 +4,7 @@ import torch
 
 from torch_conform import assert_equal, case, level, parametrize, run_tests
 from torch_conform.device.target import current_target
-from torch_conform.testing.patterns import counting
+from torch_conform.workloads.fillers import counting
 
 STANDARD = level("standard")
 VIEWS = {

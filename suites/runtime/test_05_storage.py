@@ -3,7 +3,7 @@
 import torch
 
 from torch_conform import assert_equal, parametrize, requires, run_tests
-from torch_conform.testing.patterns import counting
+from torch_conform.workloads.fillers import counting
 
 
 @parametrize(shape=[(2, 2), (4, 3), (50, 1000)])

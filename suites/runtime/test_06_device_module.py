@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from torch_conform import assert_equal, requires, run_tests
-from torch_conform.testing.patterns import counting
+from torch_conform.workloads.fillers import counting
 
 
 @pytest.fixture

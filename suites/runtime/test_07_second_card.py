@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from torch_conform import LAYOUTS, assert_equal, level, parametrize, requires, run_tests
-from torch_conform.testing.patterns import counting
-from torch_conform.testing.races import keep_busy
+from torch_conform.workloads.fillers import counting
+from torch_conform.workloads.races import keep_busy
 
 pytestmark = [level("standard"), requires("current_device", cards=2)]
 

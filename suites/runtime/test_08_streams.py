@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from torch_conform import assert_equal, level, requires, run_tests
-from torch_conform.testing.patterns import counting
-from torch_conform.testing.races import assert_ordered, keep_busy, poll
+from torch_conform.workloads.fillers import counting
+from torch_conform.workloads.races import assert_ordered, keep_busy, poll
 
 # Another process's work on the card would hide the races.
 pytestmark = [level("standard"), requires("streams", whole_card=True)]

@@ -9,7 +9,7 @@ import torch
 
 from torch_conform import assert_equal, level, parametrize, requires, run_tests
 from torch_conform.device.target import current_target
-from torch_conform.testing.patterns import counting
+from torch_conform.workloads.fillers import counting
 
 pytestmark = level("standard")
 counted = requires("memory_stats", whole_card=True)

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from torch_conform import LAYOUTS, assert_equal, case, parametrize, requires, run_tests
-from torch_conform.testing.patterns import EACH_DTYPE, any_bits, counting
+from torch_conform.workloads.fillers import EACH_DTYPE, any_bits, counting
 
 saves = requires("serialization")
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from torch_conform import assert_equal, parametrize, requires, run_tests
-from torch_conform.testing.patterns import counting
+from torch_conform.workloads.fillers import counting
 
 TWO_OPERANDS = {
     "add": torch.add,

@@ -4,8 +4,8 @@ import torch
 
 from torch_conform import TestCase, case, level, parametrize, requires, run_tests
 from torch_conform.device.target import current_target
-from torch_conform.replay.models import MLP, MODELS, ConvNet
-from torch_conform.replay.training import Training
+from torch_conform.workloads.models import MLP, MODELS, ConvNet
+from torch_conform.workloads.training import Training
 
 pytestmark = level("standard")
 

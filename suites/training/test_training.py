@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
 from torch_conform import TestCase, case, level, parametrize, randn, requires, run_tests
-from torch_conform.replay.models import MLP, MODELS, ConvNet
-from torch_conform.replay.training import Training
+from torch_conform.workloads.models import MLP, MODELS, ConvNet
+from torch_conform.workloads.training import Training
 
 AUTOCAST = requires("autocast")
 HALVES = [torch.bfloat16, case(torch.float16, level("full"))]

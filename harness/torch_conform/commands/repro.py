@@ -18,7 +18,7 @@ from torch_conform.options import DeviceChoice, split_cards
 from torch_conform.report.digest import arguments_to_repeat, command_start, device_line
 from torch_conform.report.progress import say
 from torch_conform.results import journal
-from torch_conform.results.records import FAILURES, Result
+from torch_conform.results.records import FAILURES, Recurrence, Result
 from torch_conform.results.run import Run
 from torch_conform.results.subjects import OPERATOR_FILE, Subject, subject_of
 from torch_conform.results.text import first_line, printable
@@ -66,7 +66,7 @@ def _command_script(run: Run, failure: Result, why: str) -> str:
     """A script too, so that whatever `repro` prints can be run in the same way."""
     arguments, rerun = run.header["arguments"], run.reruns.get(failure.id)
     target = [] if failure.id.startswith("capability::") else [failure.id]
-    if rerun and rerun.recurrence != "steady":
+    if rerun and rerun.recurrence is not Recurrence.STEADY:
         why += f" It is {rerun.recurrence} ({rerun.note}), so its whole file runs."
         target = [failure.id.partition("::")[0]]
     if not target or not Path(run.header["directory"]).is_dir() or failure.id.startswith("suites/"):

@@ -3,7 +3,6 @@
 import argparse
 import itertools
 import json
-import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 
 from torch_conform import options
 from torch_conform.errors import ExitCode, UsageError
+from torch_conform.locations import cache_file
 from torch_conform.report.progress import say
 from torch_conform.results.text import counted
 from torch_conform.sim.catalogue import Fault, all_faults, named_faults
@@ -68,8 +68,7 @@ def _made(folder: Path) -> Path:
 
 
 def _cache() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()
-    return Path(home, "torch-conform", "selfcheck-catchers.json")
+    return cache_file("selfcheck-catchers.json")
 
 
 def _last_catchers() -> dict[str, str]:

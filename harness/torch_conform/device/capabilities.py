@@ -43,14 +43,6 @@ def _inf_nan(target: "Target") -> None:
     expect("3e38 + 3e38", (large + large).cpu().item(), float("inf"))
 
 
-def _streams(target: "Target") -> None:
-    module = target.adapter.module
-    with module.stream(module.Stream()):
-        doubled = torch.ones(4).to(target.device) * 2
-        module.current_stream().synchronize()
-    expect("a result computed on a side stream", doubled.cpu().tolist(), [2.0] * 4)
-
-
 def _events(target: "Target") -> None:
     event = target.adapter.module.Event()
     event.record()
@@ -65,15 +57,6 @@ def _memory_stats(target: "Target") -> None:
     expect("whether memory_allocated() counts a new tensor", grown >= held.nbytes, True)
 
 
-def _generator(target: "Target") -> None:
-    generator = torch.Generator(target.device)
-    first, second = (
-        torch.rand(4, device=target.device, generator=generator.manual_seed(1)).cpu().tolist()
-        for _ in range(2)
-    )
-    expect("a draw after reseeding", second, first)
-
-
 def _aliasing(target: "Target") -> None:
     # Either write will do: one wrong operator must fail tests, not weaken them.
     base = torch.zeros(4).to(target.device)
@@ -83,7 +66,17 @@ def _aliasing(target: "Target") -> None:
         raise MissingCapabilityError("a write through as_strided does not reach its base")
 
 
-# These ask only whether a feature is there. Whether it is right is for the runtime suite to say.
+# These ask only whether a feature is there. Whether it is right is for the suites to say.
+
+
+def _streams(target: "Target") -> None:
+    module = target.adapter.module
+    with module.stream(module.Stream()):
+        module.current_stream().synchronize()
+
+
+def _generator(target: "Target") -> None:
+    torch.Generator(target.device).manual_seed(1)
 
 
 def _module_has(*functions: str, module: str = "module") -> Probe:
@@ -123,6 +116,16 @@ def _pinned_memory(target: "Target") -> None:
     torch.ones(4).pin_memory()
 
 
+def _staging(target: "Target") -> None:
+    """DDP sends its list of used parameters through pinned memory, to any device but the host."""
+    if target.device.type != "cpu":
+        _pinned_memory(target)
+
+
+def _sparse(target: "Target") -> None:
+    torch.ones(4).to_sparse().to(target.device)
+
+
 def _serialization(target: "Target") -> None:
     torch.save(torch.ones(4).to(target.device), io.BytesIO())
 
@@ -142,7 +145,7 @@ def _collectives(target: "Target") -> None:
 
 def _compile(target: "Target") -> None:
     compiled = torch.compile(lambda x: x * 2 + 1, backend=target.adapter.compile_backend)
-    expect("compiled 2x + 1", compiled(torch.ones(4).to(target.device)).cpu().tolist(), [3.0] * 4)
+    compiled(torch.ones(4).to(target.device)).cpu()
 
 
 def _triton(target: "Target") -> None:
@@ -150,7 +153,7 @@ def _triton(target: "Target") -> None:
         from torch_conform.device.triton_probe import doubled
     except ModuleNotFoundError as error:
         raise MissingCapabilityError(f"{error.name} is not installed") from None
-    expect("a kernel's 2x", doubled(torch.ones(4).to(target.device)).cpu().tolist(), [2.0] * 4)
+    doubled(torch.ones(4).to(target.device)).cpu()
 
 
 def _triton_compiler(target: "Target") -> None:
@@ -190,6 +193,8 @@ PROBES: dict[str, Probe] = {
     **{dtype_name(dtype): partial(_holds_dtype, dtype) for dtype in DTYPES},
     "inf_nan": _inf_nan,
     **RUNTIME,
+    "sparse": _sparse,
+    "staging": _staging,
     "collectives": _collectives,
     "compile": _compile,
     "triton": _triton,

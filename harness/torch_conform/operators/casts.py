@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from torch_conform.operators import values
-from torch_conform.operators.memory import CPU, Placement, place, same_bits
-from torch_conform.oracle.compare import assert_equal
+from torch_conform.operators.memory import CPU, Placement, place
+from torch_conform.oracle.compare import assert_equal, identical
 
 _ROW = (67,)
 
@@ -48,6 +48,6 @@ def check_cast(source: Tensor, dtype: torch.dtype, device: torch.device) -> None
                 target = place(torch.ones_like(wanted), written, end)
                 target.tensor.copy_(place(source, read, start).tensor)
                 what = f"copy_ from {start} ({read.value}) to {end} ({written.value})"
-                if not same_bits(target.read(), wanted):
+                if not identical(target.read(), wanted):
                     assert_equal(target.read(), wanted, what, exact=True)
                 assert_equal(target.stray_writes(), 0, f"{what}, elements changed outside it")

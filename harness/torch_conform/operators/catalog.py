@@ -2,7 +2,7 @@
 
 import functools
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,11 +86,17 @@ def _from_op_info(info: Any) -> Operator:
         has_out=info.supports_out,
         dtypes=frozenset(info.supported_dtypes("cpu")),
         backward_dtypes=backward_dtypes("cpu"),
-        usual_dtypes=frozenset(info.supported_dtypes("cuda")),
-        usual_backward_dtypes=backward_dtypes("cuda"),
+        usual_dtypes=_of_a_recent_card(info.supported_dtypes("cuda")),
+        usual_backward_dtypes=_of_a_recent_card(backward_dtypes("cuda")),
         domains=_domains(info),
         generate=generate,
     )
+
+
+def _of_a_recent_card(dtypes: Collection[torch.dtype]) -> frozenset[torch.dtype]:
+    """Without a card to ask, `op_db` leaves bfloat16 out of the matrix products."""
+    is_left_out = torch.float16 in dtypes and not torch.cuda.is_available()
+    return frozenset([*dtypes, *[torch.bfloat16] * is_left_out])
 
 
 def _domains(info: Any) -> tuple[Domain, ...]:

@@ -20,6 +20,7 @@ from torch_conform.operators.memory import CPU, Placement, fetch, poison_free_me
 from torch_conform.operators.trial import Run, Trial
 from torch_conform.oracle.compare import assert_equal
 
+_DOES_NOT_APPLY = "this kind of input does not apply to the operator"
 _EVERY_FORM = (
     PLAINLY,
     Arrangement(Form.OUT, outer=Placement.GUARDED),
@@ -29,7 +30,7 @@ _EVERY_FORM = (
 
 def trials(subject: Subject, calls: Iterable[Call]) -> Iterator[Trial]:
     """A trial for each call that torch accepts on the CPU. Skips the test if there is none."""
-    refusal: str | None = "this kind of input does not apply to the operator"
+    refusal: str | None = _DOES_NOT_APPLY
     for call in calls:
         try:
             adjusted = adjustments.adjusted(subject.op, call, subject.backward)
@@ -50,8 +51,9 @@ def refusal_allowed(subject: Subject) -> Iterator[None]:
     op = subject.op
     try:
         yield
-    except (RuntimeError, TypeError):
-        if subject.dtype in (op.usual_backward_dtypes if subject.backward else op.usual_dtypes):
+    except (RuntimeError, TypeError) as error:
+        usual = op.usual_backward_dtypes if subject.backward else op.usual_dtypes
+        if subject.dtype in usual or "INTERNAL ASSERT" in str(error):
             raise
         pytest.skip(f"the device refuses {dtype_name(subject.dtype)} here, as CUDA does")
 
@@ -66,13 +68,13 @@ def check_every_form(subject: Subject, calls: Iterable[Call]) -> None:
 def _check_all(cases: Iterable[tuple[Trial, Arrangement]]) -> None:
     """A missing `out=` or in-place form fails last, so that it cannot hide a wrong value."""
     __tracebackhide__ = True
-    refused = None
+    refused, has_run = None, False
     for trial, arrangement in cases:
         if arrangement.form is Form.FUNCTION:
-            trial.check(arrangement)
+            has_run |= bool(trial.check(arrangement))
         elif refused is None:
             try:
-                trial.check(arrangement)
+                has_run |= bool(trial.check(arrangement))
             except Exception as error:
                 may_have_run = isinstance(error, AssertionError | RuntimeError)
                 if may_have_run and not isinstance(error, NotImplementedError):
@@ -81,6 +83,8 @@ def _check_all(cases: Iterable[tuple[Trial, Arrangement]]) -> None:
     if refused:
         refused[0].check(refused[1])  # triage and `repro` go by the last case
         raise refused[2]
+    if not has_run:
+        pytest.skip(_DOES_NOT_APPLY)
 
 
 def check_placements(subject: Subject, calls: Iterable[Call], *placements: Placement) -> None:
@@ -109,12 +113,19 @@ def check_out_placements(subject: Subject, calls: Iterable[Call], *placements: P
     """`out=` alone, with the operands, and the operands alone."""
     __tracebackhide__ = True
     with refusal_allowed(subject):
-        for trial, placement in itertools.product(trials(subject, calls), placements):
-            if any(map(placement.changes, trial.expected.values)):
-                trial.check(Arrangement(Form.OUT, outer=placement))
-            if together := _placed_operands(trial, placement):
-                trial.check(Arrangement(Form.OUT, together, placement))
-                trial.check(Arrangement(Form.OUT, together))
+        _check_all(
+            (trial, arrangement)
+            for trial, placement in itertools.product(trials(subject, calls), placements)
+            for arrangement in _out_arrangements(trial, placement)
+        )
+
+
+def _out_arrangements(trial: Trial, placement: Placement) -> Iterator[Arrangement]:
+    if any(map(placement.changes, trial.expected.values)):
+        yield Arrangement(Form.OUT, outer=placement)
+    if together := _placed_operands(trial, placement):
+        yield Arrangement(Form.OUT, together, placement)
+        yield Arrangement(Form.OUT, together)
 
 
 def _placed_operands(trial: Trial, placement: Placement) -> dict[int, Placement]:
@@ -174,7 +185,7 @@ def check_aliasing(subject: Subject, calls: Iterable[Call]) -> None:
     __tracebackhide__ = True
     with refusal_allowed(subject):
         for trial in trials(subject, calls):
-            if trial.expected.has_values and (run := trial.check()):
+            if (run := trial.check()) and trial.expected.has_values:
                 on_cpu = trial.prepare(PLAINLY, CPU)
                 trial.execute(on_cpu, CPU)
                 current_target().synchronize()  # a back end that records a graph ends it here
@@ -223,7 +234,8 @@ def check_correct_rounding(subject: Subject, calls: Iterable[Call]) -> None:
         if (run := trial.check()) and trial.expected.estimate:
             with trial.blamed(run):
                 (result,), (true_value,) = run.outcome.values, trial.expected.estimate.values
-                assert_equal(result, true_value, "rounded to nearest even", exact=True)
+                rounded = true_value.to(result.dtype)
+                assert_equal(result, rounded, "rounded to nearest even", exact=True)
 
 
 def check_strides(subject: Subject, calls: Iterable[Call]) -> None:

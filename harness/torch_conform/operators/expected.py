@@ -11,25 +11,17 @@ from torch_conform.device import settings
 from torch_conform.operators import judges
 from torch_conform.operators.calls import Call, leaves
 from torch_conform.operators.catalog import Operator
-from torch_conform.operators.memory import same_bits, with_storage
+from torch_conform.operators.memory import with_storage
 from torch_conform.operators.values import Draw, is_inexact, one_sign, ordinary
+from torch_conform.oracle.compare import identical
 from torch_conform.oracle.noise import Model
 from torch_conform.oracle.probing import Estimate
+from torch_conform.oracle.rounding import wide_dtype, widened
 from torch_conform.results.text import describe
 
 
 class NotApplicableError(Exception):
     """The call asks nothing of this device: torch refuses it on the CPU too, say."""
-
-
-def wide_dtype(dtype: torch.dtype) -> torch.dtype:
-    if dtype.is_complex:
-        return torch.complex128
-    return torch.float64 if dtype.is_floating_point else dtype
-
-
-def widened(tensor: Tensor) -> Tensor:
-    return tensor.cpu().to(wide_dtype(tensor.dtype))
 
 
 @dataclass
@@ -60,7 +52,7 @@ class Expected:
         self.written = [
             index
             for index, (after, before) in enumerate(zip(self.operands, call.tensors, strict=True))
-            if after._version or not same_bits(after.detach(), before.detach())
+            if after._version or not identical(after.detach(), before.detach())
         ]
         self.values = [v.detach() for v in self._with_written(self.plain, self.operands)]
         self.labels = self.plain.labels + [f"operand {i} after the call" for i in self.written]

@@ -40,6 +40,9 @@ READ_STORAGE = names(
 # With two tensors of one dtype, IEEE 754 leaves them one answer.
 CORRECTLY_ROUNDED = names("__radd__ __rmul__ __rsub__ add mul rsub sub")
 
+# IEEE 754 also fixes the sign of a zero that these give.
+SIGN_THEIR_ZEROS = names("abs ceil copysign floor neg trunc")
+
 # Which of several equal elements gets the gradient is not defined.
 CHOOSE_AMONG_TIES = names(
     "cummax cummin kthvalue masked.median median msort nanmedian nanquantile quantile sort topk"

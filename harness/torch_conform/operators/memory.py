@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_conform.device.target import current_target
+from torch_conform.oracle.compare import identical
 from torch_conform.results import facts
 
 CPU = torch.device("cpu")
@@ -70,16 +71,6 @@ def fetch(tensor: Tensor) -> Tensor:
     return tensor.detach().cpu().resolve_conj().resolve_neg()
 
 
-def same_bits(first: Tensor, second: Tensor) -> bool:
-    if first.shape != second.shape or first.dtype != second.dtype:
-        return False
-    return torch.equal(first, second) or torch.equal(_bytes(first), _bytes(second))
-
-
-def _bytes(tensor: Tensor) -> Tensor:
-    return tensor.clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8)
-
-
 def _storage(tensor: Tensor) -> Tensor:
     count = tensor.untyped_storage().nbytes() // tensor.element_size()
     return tensor.as_strided((count,), (1,), 0)
@@ -99,7 +90,7 @@ class Placed:
     _view: Callable[[Tensor], Tensor]
 
     def is_untouched(self) -> bool:
-        return same_bits(fetch(self._base), self._sent)
+        return identical(fetch(self._base), self._sent)
 
     def read(self) -> Tensor:
         """Its values, read through the base: a write that missed the base does not count."""

@@ -23,9 +23,8 @@ from torch_conform.operators.memory import (
     place,
     poison,
     poison_free_memory,
-    same_bits,
 )
-from torch_conform.oracle.compare import assert_equal, difference, wrong_elements
+from torch_conform.oracle.compare import assert_equal, difference, identical, wrong_elements
 from torch_conform.oracle.inputs import describe_tensor
 from torch_conform.results import facts
 
@@ -82,6 +81,8 @@ class Trial:
                 self.execute(run, self.device)
             except Exception:
                 if self._cpu_refuses(arrangement):
+                    if self.device == CPU:
+                        facts.label("a layout or a form raised, and the CPU is its own reference")
                     return None
                 raise
             self.judge(run)
@@ -138,7 +139,7 @@ class Trial:
         targets = run.operands[:1] if run.arrangement.form is Form.IN_PLACE else run.outs
         self.check_values([*run.outcome.values, *(placed.read() for placed in written)])
         for target, result in zip(targets, run.outcome.results, strict=False):
-            if not same_bits(target.read(), fetch(result)):
+            if not identical(target.read(), fetch(result)):
                 assert_equal(target.read(), result, "the memory that was to be written", exact=True)
         for placed in (*targets, *written):
             if count := placed.stray_writes():
@@ -153,7 +154,9 @@ class Trial:
         __tracebackhide__ = True
         for index, value in enumerate(values if self.expected.has_values else ()):
             actual = fetch(value)
-            if index in self._accepted and same_bits(actual, self._accepted[index]):
+            if self.op.name in judges.SIGN_THEIR_ZEROS and actual.is_floating_point():
+                self._check_zeros(actual, index)
+            if index in self._accepted and identical(actual, self._accepted[index]):
                 continue
             self._check_value(index, actual)
             self._accepted[index] = actual.clone()
@@ -162,7 +165,7 @@ class Trial:
         __tracebackhide__ = True
         plain, label = self.expected.values[index], self.expected.labels[index]
         if self.expected.estimate is None:
-            if not same_bits(actual, fetch(plain)):
+            if not identical(actual, fetch(plain)):
                 assert_equal(actual, plain, label, exact=True)
             return
         if facts.wants_errors() and actual.is_floating_point() and actual.numel() >= _FEWEST:
@@ -179,6 +182,13 @@ class Trial:
             factor, reason = entry
             assert_equal(actual, replace(wanted, bound=wanted.bound * factor), label)
             facts.label(f"{self.op.name} needed its bound loosened {factor:g} times: {reason}")
+
+    def _check_zeros(self, actual: Tensor, index: int) -> None:
+        __tracebackhide__ = True
+        plain = self.expected.values[index]
+        if not self.backward and actual.shape == plain.shape:
+            zeros = (actual == 0) & (plain == 0)
+            assert_equal(actual.signbit() & zeros, plain.signbit() & zeros, "the signs of zeros")
 
     def _check_kinds(self, results: list[Any]) -> None:
         __tracebackhide__ = True

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-FLOATS = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
+EVERY_FLOAT = (torch.float32, torch.float16, torch.bfloat16, torch.float64)
 COMPLEX = (torch.complex64, torch.complex128)
 INTEGERS = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
-EVERY_DTYPE = (*FLOATS, *COMPLEX, *INTEGERS, torch.bool)
+EVERY_DTYPE = (*EVERY_FLOAT, *COMPLEX, *INTEGERS, torch.bool)
 
 #: Makes float64 or int64 values of a shape, to be stored in a dtype.
 Style = Callable[[tuple[int, ...], torch.dtype], Tensor]

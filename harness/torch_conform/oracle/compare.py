@@ -10,7 +10,7 @@ from torch import Tensor
 
 from torch_conform.oracle.inputs import describe_tensor
 from torch_conform.oracle.reference import Reference
-from torch_conform.oracle.rounding import accumulator, underflow, unit_roundoff
+from torch_conform.oracle.rounding import accumulator, underflow, unit_roundoff, widened
 from torch_conform.results import facts
 
 # What two right implementations of one elementwise operation may differ by.
@@ -22,7 +22,7 @@ def assert_equal(actual: Any, expected: Any, what: str = "", *, exact: bool = Fa
 
     Shapes and dtypes must match, and NaN equals NaN. The values must be within the bound of a
     `reference(...)`, within a few units in the last place of a plain tensor, or with `exact`
-    the same. A plain float64 tensor or a Python number stands for the true value in any dtype.
+    the same. Only a Python number, or a list of them, can stand for a value of any dtype.
     """
     __tracebackhide__ = True
     if problem := difference(actual, expected, what, exact=exact):
@@ -49,6 +49,18 @@ def difference(actual: Any, expected: Any, what: str = "", *, exact: bool = Fals
     return f"{what}: {problem}" if problem and what else problem
 
 
+def agree(first: Tensor, second: Tensor) -> Tensor:
+    """Where the two are equal, or both NaN."""
+    return (first == second) | ((first != first) & (second != second))
+
+
+def identical(first: Tensor, second: Tensor) -> bool:
+    """In shape, dtype and values. The sign of a zero and the payload of a NaN do not count."""
+    if first.shape != second.shape or first.dtype != second.dtype:
+        return False
+    return torch.equal(first, second) or bool(agree(first, second).all())
+
+
 def _is_nan(value: object) -> bool:
     return isinstance(value, float) and math.isnan(value)
 
@@ -63,15 +75,18 @@ def _first_difference(
 
 
 def _tensor_difference(actual: Any, expected: Any, exact: bool) -> str | None:
+    is_literal = not isinstance(expected, Tensor | Reference)
     try:
         if not isinstance(actual, Tensor):
             actual = _literal(actual, like=expected.dtype).to(expected.dtype)
-        elif not isinstance(expected, Tensor | Reference):
+        elif is_literal:
             expected = _literal(expected, like=actual.dtype)
     except (TypeError, ValueError, RuntimeError):
         return f"got {_brief(actual)}, expected {_brief(expected)}"
     got = _plain(actual)
-    wanted = expected if isinstance(expected, Reference) else _as_reference(expected, got, exact)
+    wanted = expected
+    if not isinstance(expected, Reference):
+        wanted = _as_reference(expected, got.dtype if is_literal else expected.dtype, exact)
     if exact:
         rounded = wanted.value.to(wanted.dtype).to(wanted.value.dtype)
         wanted = replace(wanted, value=rounded, bound=torch.zeros(()))
@@ -108,16 +123,8 @@ def _plain(tensor: Tensor) -> Tensor:
     return tensor.detach().cpu().to_dense().resolve_conj().resolve_neg()
 
 
-def _widened(tensor: Tensor) -> Tensor:
-    if tensor.is_complex():
-        return tensor.to(torch.complex128)
-    return tensor.double() if tensor.is_floating_point() else tensor
-
-
-def _as_reference(expected: Tensor, got: Tensor, exact: bool) -> Reference:
-    value = _widened(_plain(expected))
-    is_true_value = expected.dtype is _widened(got.new_empty(0)).dtype
-    dtype = got.dtype if is_true_value else expected.dtype
+def _as_reference(expected: Tensor, dtype: torch.dtype, exact: bool) -> Reference:
+    value = widened(_plain(expected))
     if exact or not (dtype.is_floating_point or dtype.is_complex):
         return Reference(value, torch.zeros(()), dtype)
     real = dtype.to_real()
@@ -128,7 +135,7 @@ def _as_reference(expected: Tensor, got: Tensor, exact: bool) -> Reference:
 
 
 def _value_difference(got: Tensor, wanted: Reference) -> str | None:
-    actual, value = _widened(got), wanted.value
+    actual, value = widened(got), wanted.value
     bound = wanted.bound.expand(value.shape)
     share = _share_of_bound(actual, value, bound, got.dtype)
     worst = share.max().item() if share.numel() else 0.0
@@ -153,7 +160,7 @@ def wrong_elements(got: Tensor, wanted: Reference) -> Tensor | None:
     """A mask, or None if the shapes differ."""
     if got.shape != wanted.value.shape:
         return None
-    return _share_of_bound(_widened(got), wanted.value, wanted.bound, got.dtype) > 1
+    return _share_of_bound(widened(got), wanted.value, wanted.bound, got.dtype) > 1
 
 
 def _share_of_bound(actual: Tensor, value: Tensor, bound: Tensor, dtype: torch.dtype) -> Tensor:
@@ -163,7 +170,7 @@ def _share_of_bound(actual: Tensor, value: Tensor, bound: Tensor, dtype: torch.d
     share = (actual - value).abs().div_(bound)
     if share.sum().isfinite():
         return share
-    same = (actual == value) | (actual.isnan() & value.isnan())
+    same = agree(actual, value)
     share.nan_to_num_(nan=torch.inf, posinf=torch.inf)
     if not actual.is_complex():
         largest = torch.finfo(dtype).max

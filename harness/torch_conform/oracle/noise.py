@@ -12,11 +12,10 @@ from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from torch_conform.oracle import noise_rules as rules
+from torch_conform.oracle.calls import COMPOSITE, Operator
 from torch_conform.oracle.rounding import accumulator, underflow, unit_roundoff
 
-Kernel = torch._ops.OpOverload
 _WIDE = (torch.float64, torch.complex128)
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 @functools.cache
@@ -26,12 +25,12 @@ def _sign_table() -> Tensor:
 
 
 @functools.cache
-def _arguments_named(kernel: Kernel, *names: str) -> list[int]:
+def _arguments_named(kernel: Operator, *names: str) -> list[int]:
     return [i for i, argument in enumerate(kernel._schema.arguments) if argument.name in names]
 
 
 @functools.cache
-def _written_arguments(kernel: Kernel) -> list[int]:
+def _written_arguments(kernel: Operator) -> list[int]:
     declared = [a.name for a in kernel._schema.arguments if a.alias_info and a.alias_info.is_write]
     # Batch norm updates its statistics without saying so in its schema.
     return _arguments_named(kernel, *declared, "running_mean", "running_var")
@@ -85,16 +84,16 @@ class Noise(TorchDispatchMode):
         return False  # skipping it would import it, which takes seconds
 
     def __torch_dispatch__(
-        self, func: Kernel, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+        self, func: Operator, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
         name = func.overloadpacket.__name__.removesuffix("_")
         if func.namespace == "prims":
             with self:
                 return vars(func)["impl_aten"](*args, **kwargs)
-        if self._inside and func.has_kernel_for_dispatch_key(_COMPOSITE):
+        if self._inside and func.has_kernel_for_dispatch_key(COMPOSITE):
             with self:
-                return func._op_dk(_COMPOSITE, *args, **kwargs)
+                return func._op_dk(COMPOSITE, *args, **kwargs)
         inputs = _wide_tensors(args)
         is_real = not any(tensor.is_complex() for tensor in inputs)
         if is_exact(func, name, args, kwargs, is_real):
@@ -124,12 +123,12 @@ class Noise(TorchDispatchMode):
             return self._round(result, roundings * self._unit + rules.ULPS[name] * self._wide_unit)
         return self._stable(func, name, args, kwargs)
 
-    def _has_formula(self, func: Kernel, name: str) -> bool:
+    def _has_formula(self, func: Operator, name: str) -> bool:
         # The formula for cumprod needs a square matrix of the input's length.
         refused = name in self._inside or name in rules.SUMS or name == "cumprod"
         return func in decomposition_table and not refused
 
-    def _formula(self, func: Kernel, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _formula(self, func: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         self._inside.append(name)
         try:
             with self:
@@ -137,7 +136,7 @@ class Noise(TorchDispatchMode):
         finally:
             self._inside.pop()
 
-    def _sum(self, func: Kernel, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _sum(self, func: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         """Whatever the order of the additions, no partial sum is larger than `partial`."""
         sizes = [a.abs().to(a.dtype) if _wide_tensors(a) else a for a in args]
         magnitude = func(*sizes, **kwargs)
@@ -152,10 +151,10 @@ class Noise(TorchDispatchMode):
         """How a sum's error grows with its length. Equal terms all round the same way."""
         return max(math.sqrt(terms), terms / 8 * self._equal_terms)
 
-    def _stable(self, func: Kernel, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _stable(self, func: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         """Nearly the right answer, for nearly the given inputs."""
         inputs, written = _wide_tensors(args), _written_arguments(func)
-        is_pointwise = torch.Tag.pointwise in func.tags or name in rules.POINTWISE
+        is_pointwise = rules.is_pointwise(func, name)
         step = self._unit if name in rules.SCATTERED_SUMS else self._sum_unit
 
         def amount(outputs: list[Tensor]) -> float:
@@ -242,7 +241,7 @@ class Noise(TorchDispatchMode):
         return table[start : start + count].view(like.shape)
 
 
-def is_exact(func: Kernel, name: str, args: Any, kwargs: dict[str, Any], is_real: bool) -> bool:
+def is_exact(func: Operator, name: str, args: Any, kwargs: dict[str, Any], is_real: bool) -> bool:
     if func.is_view or torch.Tag.inplace_view in func.tags:
         return True
     if name in ("index_put", "_index_put_impl", "put"):

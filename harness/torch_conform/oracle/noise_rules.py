@@ -10,13 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
+from torch_conform.oracle.calls import Operator
+from torch_conform.oracle.rules import names
 
 # They move, choose, compare or create values, and so add no error. Views need not be listed.
-EXACT = _names(
+EXACT = names(
     """
     _chunk_cat _conj_physical _local_scalar_dense _to_copy _unique2 _unsafe_index
     _unsafe_masked_index _unsafe_view _upsample_nearest_exact1d _upsample_nearest_exact2d
@@ -43,20 +41,20 @@ EXACT = _names(
     """
 )
 # But a Python number that these put in their result is rounded.
-STORE_A_SCALAR = _names(
+STORE_A_SCALAR = names(
     "clamp clamp_max clamp_min fill full full_like masked_fill new_full scalar_tensor"
 )
 # These stop being exact when they are given complex numbers, or one of these arguments.
-EXACT_IF_REAL = _names("abs sgn")
+EXACT_IF_REAL = names("abs sgn")
 INEXACT_ARGUMENTS = ("decimals", "reduce")
 
 # Real functions, by the units in the last place that they may err by in the type that they
 # compute in. The argument is taken as exact, so the error is relative also near a zero.
 ULPS = {
-    **dict.fromkeys(_names("add mul rsub sub"), 0),
-    **dict.fromkeys(_names("div reciprocal rsqrt sqrt"), 2),
+    **dict.fromkeys(names("add mul rsub sub"), 0),
+    **dict.fromkeys(names("div reciprocal rsqrt sqrt"), 2),
     **dict.fromkeys(
-        _names(
+        names(
             """
             acos acosh asin asinh atan atan2 atanh cos cosh erf exp exp2 expm1 hypot log log10
             log1p log2 pow sin sinh tan tanh
@@ -69,7 +67,7 @@ OTHER_ULPS = 8
 # What `erf` may add to that inside GELU, where it is usually a short polynomial.
 FUSED_ERF_ULPS = 8
 # Each takes a difference of large logarithms, or of the edges of a bin.
-MORE_ULPS = dict.fromkeys(_names("_histogramdd_from_bin_cts histogram igamma igammac"), 256)
+MORE_ULPS = dict.fromkeys(names("_histogramdd_from_bin_cts histogram igamma igammac"), 256)
 
 # These begin the names of functions that are differences of terms near 1 or larger, so that their
 # error near a zero is absolute.
@@ -88,7 +86,7 @@ RESAMPLING = ("upsample_", "_upsample_", "grid_sampler")
 CUBIC_ULPS = 6
 
 # Elementwise, though torch does not tag them so.
-POINTWISE = _names(
+POINTWISE = names(
     """
     _prelu_kernel _prelu_kernel_backward celu elu elu_backward floor_divide gelu hardsigmoid
     hardsigmoid_backward hardswish hardswish_backward leaky_relu leaky_relu_backward
@@ -98,10 +96,10 @@ POINTWISE = _names(
 )
 
 # Sums of elements or of products, which must accumulate in float32 or wider.
-SUMS = _names("bmm cumsum dot mean mm mv nansum sum vdot")
+SUMS = names("bmm cumsum dot mean mm mv nansum sum vdot")
 
 # They round each addition to the tensor's dtype, as an atomic add does.
-SCATTERED_SUMS = _names(
+SCATTERED_SUMS = names(
     """
     _adaptive_avg_pool2d_backward _adaptive_avg_pool3d_backward _embedding_bag_backward
     _embedding_bag_dense_backward _index_put_impl _unsafe_index_put
@@ -118,7 +116,7 @@ SCATTERED_SUMS = _names(
 )
 
 # The steps of their formulas must not overflow in float16 unless the result does.
-WIDE_INSIDE = _names(
+WIDE_INSIDE = names(
     """
     _fused_rms_norm _log_softmax _native_batch_norm_legit _softmax addmm addmv baddbmm
     linalg_vector_norm native_batch_norm native_group_norm native_layer_norm norm std std_mean var
@@ -127,7 +125,11 @@ WIDE_INSIDE = _names(
 )
 
 # Each element of the result is accurate by itself, however small it is beside the others.
-COMPONENTWISE = _names("_safe_softmax _softmax cumprod linalg_vector_norm prod std var")
+COMPONENTWISE = names("_safe_softmax _softmax cumprod linalg_vector_norm prod std var")
+
+
+def is_pointwise(operator: Operator, name: str) -> bool:
+    return torch.Tag.pointwise in operator.tags or name in POINTWISE
 
 
 def terms(name: str, args: Sequence[Any], inputs: list[Tensor], outputs: list[Tensor]) -> float:

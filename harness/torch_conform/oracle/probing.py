@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
+from torch_conform.oracle.compare import agree
 from torch_conform.oracle.noise import Model, Noise
 from torch_conform.oracle.reference import BrokenReferenceError, Reference
 
@@ -51,11 +52,11 @@ class Estimate:
             return Reference(rounded.to(value.dtype), _NO_ERROR, dtype)
         actual, rounded = actual.to(value.dtype), rounded.to(value.dtype)
         # Rounding the true value is always right, even where that overflows.
-        settled = _same(actual, rounded)
+        settled = agree(actual, rounded)
         error = (actual - value).abs()
         while True:
             for other in self._alternatives.get(index, ()):
-                settled |= _same(actual, other)
+                settled |= agree(actual, other)
             bound = self._bounds.get(index, _NO_ERROR)
             if self._probes == PROBES or (settled | (error <= bound)).all():
                 return Reference(torch.where(settled, actual, value), bound, dtype)
@@ -80,7 +81,7 @@ class Estimate:
                 self._bounds[index] = torch.maximum(self._bounds.get(index, bound), bound)
             else:
                 jumped = moved != start
-            if jumped is not None and (jumped := jumped & ~_same(moved, start)).any():
+            if jumped is not None and (jumped := jumped & ~agree(moved, start)).any():
                 other = torch.where(jumped, moved, self.values[index])
                 self._alternatives.setdefault(index, []).append(other)
 
@@ -90,7 +91,3 @@ class Estimate:
         except Exception:
             # The noise left the operator's domain, or torch's formula refuses these arguments.
             return []
-
-
-def _same(first: Tensor, second: Tensor) -> Tensor:
-    return (first == second) | ((first != first) & (second != second))

@@ -25,6 +25,17 @@ def accumulator(dtype: torch.dtype) -> torch.dtype:
     return torch.float64 if dtype is torch.float64 else torch.float32
 
 
+def wide_dtype(dtype: torch.dtype) -> torch.dtype:
+    """That of the reference."""
+    if dtype.is_complex:
+        return torch.complex128
+    return torch.float64 if dtype.is_floating_point else dtype
+
+
+def widened(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.cpu().to(wide_dtype(tensor.dtype))
+
+
 class Arithmetic:
     """A device that rounds each result to `precision`. All its errors are `scale` times too big."""
 

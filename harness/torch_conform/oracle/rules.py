@@ -10,21 +10,21 @@ import torch
 from torch import Tensor
 
 
-def _names(text: str) -> frozenset[str]:
+def names(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 # The result's values do not depend on the input's.
-CREATIONS = _names("empty_like zeros_like ones_like new_empty new_empty_strided new_zeros new_ones")
+CREATIONS = names("empty_like zeros_like ones_like new_empty new_empty_strided new_zeros new_ones")
 
 # The result holds given numbers, which the device rounds.
-CONSTANTS = _names("_to_copy arange full full_like lift_fresh linspace new_full scalar_tensor")
+CONSTANTS = names("_to_copy arange full full_like lift_fresh linspace new_full scalar_tensor")
 
 # Views that are not declared as such.
-VIEWS = _names("_unsafe_view unsafe_split unsafe_split_with_sizes")
+VIEWS = names("_unsafe_view unsafe_split unsafe_split_with_sizes")
 
 # Elements are copied, so their errors are copied in the same way.
-MOVES = _names(
+MOVES = names(
     "_unsafe_index cat clone constant_pad_nd copy diag_embed diagonal_backward diagonal_scatter "
     "embedding fill flip gather im2col index index_copy index_fill index_put index_select "
     "masked_fill masked_scatter masked_select reflection_pad1d reflection_pad2d repeat "
@@ -33,31 +33,31 @@ MOVES = _names(
 )
 
 # Elements are chosen by their rank, so no result falls when an element rises.
-SELECTIONS = _names(
+SELECTIONS = names(
     "adaptive_max_pool2d amax amin aminmax cummax cummin kthvalue max max_pool2d_with_indices "
     "max_pool3d_with_indices median min sort topk"
 )
 
 # Sums of elements, with no subtraction. They are accumulated in float32 at least.
-SUMS = _names("cumsum sum")
+SUMS = names("cumsum sum")
 # The same, of products of elements.
-PRODUCT_SUMS = _names("bmm convolution convolution_backward dot mm mv")
+PRODUCT_SUMS = names("bmm convolution convolution_backward dot mm mv")
 # Sums that are added up in the result itself, and so in its dtype.
-SCATTERED_SUMS = _names(
+SCATTERED_SUMS = names(
     "embedding_dense_backward index_add index_put max_pool2d_with_indices_backward scatter_add"
 )
 
 # Elementwise operators, by the error that they add of their own.
-EXACT = _names(
+EXACT = names(
     "abs ceil clamp clamp_max clamp_min floor hardtanh hardtanh_backward maximum minimum neg relu "
     "round sgn sign threshold_backward trunc"
 )
-CORRECTLY_ROUNDED = _names("add mul rsub sub")
+CORRECTLY_ROUNDED = names("add mul rsub sub")
 # Units in the last place of the type that they compute in. Accelerators divide approximately.
 APPROXIMATE = {
-    **dict.fromkeys(_names("div reciprocal rsqrt sqrt"), 2),
+    **dict.fromkeys(names("div reciprocal rsqrt sqrt"), 2),
     **dict.fromkeys(
-        _names(
+        names(
             "acos asin atan atan2 cos cosh erf erfc exp exp2 expm1 log log10 log1p log2 pow "
             "sigmoid sin sinh tan tanh"
         ),
@@ -70,8 +70,8 @@ ELEMENTWISE = EXACT | CORRECTLY_ROUNDED | APPROXIMATE.keys()
 
 # Where the first operand must lie. An interval that reaches outside is cut off there.
 DOMAINS: dict[str, tuple[float, float | None]] = {
-    **dict.fromkeys(_names("log log10 log2 rsqrt sqrt"), (0.0, None)),
-    **dict.fromkeys(_names("acos asin"), (-1.0, 1.0)),
+    **dict.fromkeys(names("log log10 log2 rsqrt sqrt"), (0.0, None)),
+    **dict.fromkeys(names("acos asin"), (-1.0, 1.0)),
     "log1p": (-1.0, None),
 }
 

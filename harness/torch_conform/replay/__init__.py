@@ -1,1 +1,1 @@
-"""Checks a model's operator calls by replaying each on the CPU, and the training suite's parts."""
+"""Checks a model's operator calls by replaying each on the CPU."""

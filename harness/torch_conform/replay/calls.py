@@ -103,21 +103,6 @@ def fetch(tensor: Tensor) -> Tensor:
     return moved.resolve_conj().resolve_neg().contiguous().detach()
 
 
-def agree(first: Tensor, second: Tensor) -> Tensor:
-    return (first == second) | ((first != first) & (second != second))
-
-
-def identical(first: Tensor, second: Tensor) -> bool:
-    if first.shape != second.shape or first.dtype != second.dtype:
-        return False
-    return torch.equal(_bytes(first), _bytes(second)) or bool(agree(first, second).all())
-
-
-def _bytes(tensor: Tensor) -> Tensor:
-    dense = tensor.resolve_conj().resolve_neg().contiguous()
-    return dense.as_strided((dense.numel(),), (1,)).view(torch.uint8)
-
-
 def is_inexact(value: object) -> bool:
     return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
 

@@ -9,21 +9,20 @@ from torch import Tensor
 
 from torch_conform.oracle import noise_rules
 from torch_conform.oracle.calls import flat
-from torch_conform.oracle.compare import difference
+from torch_conform.oracle.compare import agree, difference, identical
 from torch_conform.oracle.noise import Model, is_exact
 from torch_conform.oracle.probing import Estimate
+from torch_conform.oracle.rounding import widened
 from torch_conform.replay import kinds, pieces, ties
 from torch_conform.replay.calls import (
     Arguments,
     Call,
     UncheckableError,
-    agree,
-    identical,
     is_inexact,
     map_tensors,
     tensors_of,
 )
-from torch_conform.replay.on_cpu import outputs_on_cpu, widen, widened
+from torch_conform.replay.on_cpu import in_float64, outputs_on_cpu
 from torch_conform.replay.precision import Flags
 from torch_conform.replay.stand_ins import STAND_INS
 
@@ -123,7 +122,7 @@ def _dtypes_on_cpu(call: Call) -> list[torch.dtype | None]:
 
 
 def _is_pointwise(call: Call) -> bool:
-    return torch.Tag.pointwise in call.operator.tags or call.name in noise_rules.POINTWISE
+    return noise_rules.is_pointwise(call.operator, call.name)
 
 
 def _has_one_answer(call: Call) -> bool:
@@ -160,7 +159,7 @@ def _exact_problem(call: Call) -> str | None:
             if (free := ties.unspecified(call)) is not None:
                 wanted = torch.where(free, got, wanted)
             if _rounds_a_scalar(call):
-                unrounded = expected(widened(call.arguments))[index].to(got.dtype)
+                unrounded = expected(in_float64(call.arguments))[index].to(got.dtype)
                 wanted = torch.where(agree(got, unrounded), got, wanted)
         if got.dtype != wanted.dtype:
             return f"{label}: the dtype is {got.dtype}, expected {wanted.dtype}"
@@ -220,11 +219,13 @@ def _rounded_problem(call: Call, model: Model, rounds_operands: bool) -> str | N
         return problem
     labels = [label for label, x in _comparable(call, wide, outputs).items() if x is not None]
     is_plain = call.name not in ties.PROPERTIES or "nll_loss" in call.name
-    actual = _comparable(call, wide, call.outputs if is_plain else map_tensors(widen, call.outputs))
+    actual = _comparable(
+        call, wide, call.outputs if is_plain else map_tensors(widened, call.outputs)
+    )
     for index, (label, value) in enumerate(zip(labels, estimate.values, strict=True)):
         if actual[label] is None:
             continue
-        if is_inexact(value) and widen(value) is not value:
+        if is_inexact(value) and widened(value) is not value:
             raise UncheckableError("the CPU does not compute it in float64")
         got = actual[label].reshape(value.shape)
         if problem := difference(got, estimate.reference(index, got, got.dtype), label):
@@ -233,9 +234,9 @@ def _rounded_problem(call: Call, model: Model, rounds_operands: bool) -> str | N
 
 
 def _float64_arguments(call: Call) -> Arguments:
-    wide = widened(call.arguments)
+    wide = in_float64(call.arguments)
     if "dtype" in wide and wide["dtype"] is None and not tensors_of(wide):
-        wide["dtype"] = widen(call.outputs[0].new_empty(0)).dtype
+        wide["dtype"] = widened(call.outputs[0].new_empty(0)).dtype
     if _is_pointwise(call) and not any(map(is_inexact, wide.values())):
         # The result would have the default dtype.
         wide = {name: map_tensors(Tensor.double, value) for name, value in wide.items()}

@@ -1,9 +1,6 @@
 """The operators that are not simply compared with their float64 results. Names are ATen's."""
 
-
-def names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
+from torch_conform.oracle.rules import names
 
 # They allocate, rearrange or ask about memory, and so have no values to be wrong.
 NO_VALUES = names(

@@ -6,13 +6,11 @@ import torch
 from torch import Tensor
 
 from torch_conform.oracle.calls import Operator, flat
-from torch_conform.oracle.compare import difference
+from torch_conform.oracle.compare import agree, difference, identical
 from torch_conform.replay.calls import (
     Arguments,
     UncheckableError,
-    agree,
     fetch,
-    identical,
     tensors_of,
     written_names,
 )

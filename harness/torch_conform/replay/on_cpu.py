@@ -5,16 +5,15 @@ from functools import cache, partial
 from typing import Any
 
 import torch
-from torch import Tensor
 from torch._decomp import decomposition_table
 
 from torch_conform.oracle.calls import Operator, flat
+from torch_conform.oracle.rounding import wide_dtype, widened
 from torch_conform.replay import kinds
 from torch_conform.replay.calls import (
     Arguments,
     Call,
     UncheckableError,
-    is_inexact,
     map_tensors,
     outputs_of,
     tensors_of,
@@ -52,24 +51,14 @@ def public_part(name: str, returned: Any) -> Any:
     return returned[: kinds.PUBLIC_RESULTS[name]] if name in kinds.PUBLIC_RESULTS else returned
 
 
-def widened(arguments: Arguments) -> Arguments:
+def in_float64(arguments: Arguments) -> Arguments:
     """The same arguments in float64. Tensors that are so already are not copied."""
     wide = {
-        name: value if name in kinds.FLOAT32_ARGUMENTS else map_tensors(widen, value)
+        name: value if name in kinds.FLOAT32_ARGUMENTS else map_tensors(widened, value)
         for name, value in arguments.items()
     }
-    wide |= {name: _wide(v) for name, v in arguments.items() if isinstance(v, torch.dtype)}
+    wide |= {name: wide_dtype(v) for name, v in arguments.items() if isinstance(v, torch.dtype)}
     return wide | ({"half_to_float": False} if "half_to_float" in wide else {})
-
-
-def widen(tensor: Tensor) -> Tensor:
-    return tensor.to(_wide(tensor.dtype)) if is_inexact(tensor) else tensor
-
-
-def _wide(dtype: torch.dtype) -> torch.dtype:
-    if dtype.is_complex:
-        return torch.complex128
-    return torch.float64 if dtype.is_floating_point else dtype
 
 
 def _with_own_targets(operator: Operator, arguments: Arguments) -> Arguments:

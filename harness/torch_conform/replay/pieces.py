@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from torch_conform.oracle import noise_rules
+from torch_conform.oracle.rules import names
 from torch_conform.replay.calls import Call, UncheckableError, map_tensors, tensors_of
-from torch_conform.replay.kinds import has_lists_of_operands, names
+from torch_conform.replay.kinds import has_lists_of_operands
 
 # A dimension, counted from the end, along which the call is many independent ones. With it go the
 # arguments that have that dimension, or None for all.
@@ -82,7 +82,7 @@ def _narrowed(
 def _axes(call: Call, dims: int) -> list[_Axis]:
     name, a = call.name, call.arguments
     every = range(-dims, 0)
-    is_pointwise = torch.Tag.pointwise in call.operator.tags or name in noise_rules.POINTWISE
+    is_pointwise = noise_rules.is_pointwise(call.operator, name)
     if is_pointwise or (has_lists_of_operands(name) and name not in _FOREACH_REDUCTIONS):
         return [(dim, None) for dim in every]
     if name in ("mm", "bmm", "addmm", "baddbmm"):

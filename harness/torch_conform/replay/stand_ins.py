@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_conform.oracle.rules import names
 from torch_conform.replay import attention, recurrent
 from torch_conform.replay.calls import Arguments
 from torch_conform.replay.gradients import gradients_of
-from torch_conform.replay.kinds import names
 
 aten = torch.ops.aten
 StandIn = Callable[[Arguments], Sequence[Tensor | None]]

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_conform.oracle.rules import names
 from torch_conform.replay.calls import Arguments, Call
-from torch_conform.replay.kinds import names
 
 #: From a call's arguments and outputs to the values that every right device gives, by label.
 Properties = Callable[[Arguments, list[Any]], dict[str, Tensor]]

@@ -9,6 +9,7 @@ from functools import cached_property
 from torch_conform.report import triage
 from torch_conform.report.digest import device_line
 from torch_conform.report.summary import section
+from torch_conform.results.facts import FELL_BACK
 from torch_conform.results.merge import each_difference
 from torch_conform.results.outcome import Outcome
 from torch_conform.results.records import FAILURES, Result, Status, file_of
@@ -174,7 +175,7 @@ def _error_grew(old: Result, new: Result) -> bool:
 
 
 def _fallbacks(result: Result) -> list[str]:
-    return [text for text in result.facts.get("labels", ()) if text.endswith("back to the CPU")]
+    return [text for text in result.facts.get("labels", ()) if text.endswith(FELL_BACK)]
 
 
 def _described(verdict: Verdict | None, change: Change) -> str:

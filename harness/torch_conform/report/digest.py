@@ -9,8 +9,9 @@ from typing import Any, Self
 from torch_conform.errors import ExitCode
 from torch_conform.report import triage
 from torch_conform.results.audit import stale_entries
+from torch_conform.results.facts import FELL_BACK
 from torch_conform.results.outcome import Outcome
-from torch_conform.results.records import FAILURES, Status
+from torch_conform.results.records import FAILURES, Recurrence, Status
 from torch_conform.results.run import Run, Verdict
 
 HEADLINES = {
@@ -35,7 +36,7 @@ class Digest:
     def of(cls, outcome: Outcome) -> Self:
         verdicts = outcome.verdicts
         labels = Counter(text for v in verdicts for text in v.result.facts.get("labels", ()))
-        fallbacks = Counter({t: n for t, n in labels.items() if t.endswith("fell back to the CPU")})
+        fallbacks = Counter({t: n for t, n in labels.items() if t.endswith(FELL_BACK)})
         loosened = Counter({t: n for t, n in labels.items() if "needed its bound loosened" in t})
         missing = triage.missing_operators(verdict.result for verdict in verdicts)
         tallies = {
@@ -55,6 +56,11 @@ class Digest:
             {title: tally.most_common() for title, tally in tallies.items() if tally},
             list(map(str, stale_entries(outcome.run, verdicts))),
         )
+
+    @property
+    def cause_numbers(self) -> dict[str, int]:
+        """By test, counted from 1."""
+        return {r.id: number for number, c in enumerate(self.causes, 1) for r in c.failures}
 
     @property
     def headline(self) -> str:
@@ -77,7 +83,7 @@ def _known(verdict: Verdict) -> str:
 def _flakiness(verdict: Verdict) -> str:
     if verdict.entry and verdict.entry.is_flaky:
         return f"known as flaky: {verdict.known}"
-    if verdict.rerun and verdict.rerun.recurrence != "steady":
+    if verdict.rerun and verdict.rerun.recurrence is not Recurrence.STEADY:
         return f"{verdict.result.id}: {verdict.rerun.recurrence}, {verdict.rerun.note}"
     return ""
 

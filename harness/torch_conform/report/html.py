@@ -62,7 +62,7 @@ def _data(digest: Digest) -> dict[str, Any]:
     def text(value: str) -> int:
         return texts.setdefault(value, len(texts))
 
-    cause_of = {r.id: number for number, c in enumerate(digest.causes, 1) for r in c.failures}
+    cause_of = digest.cause_numbers
     details = _details(digest)
     rows = []
     for verdict in digest.outcome.verdicts:

@@ -11,7 +11,7 @@ from torch_conform.results.run import Verdict
 
 def render(digest: Digest) -> Iterator[str]:
     outcome, run = digest.outcome, digest.outcome.run
-    cause_of = {r.id: number for number, c in enumerate(digest.causes, 1) for r in c.failures}
+    cause_of = digest.cause_numbers
     head = {
         "format": FORMAT,
         "complete": outcome.complete,

@@ -10,7 +10,7 @@ from torch_conform.operators import judges
 from torch_conform.operators.arrangement import Form
 from torch_conform.operators.calls import Call, leaves
 from torch_conform.operators.catalog import Operator
-from torch_conform.operators.memory import same_bits
+from torch_conform.oracle.compare import identical
 from torch_conform.repro.spelling import UnspeakableError, literal
 
 # Each has the places for all arguments, the first, and the others.
@@ -67,7 +67,7 @@ def _gives_the_same(op: Operator, call: Call, template: str) -> bool:
     try:
         ours = results(eval(f"lambda *args, **kwargs: {spelt}", {"torch": torch}))
         return all(
-            (same_bits(a, b) or op.name in judges.UNINITIALISED) if torch.is_tensor(b) else a == b
+            (identical(a, b) or op.name in judges.UNINITIALISED) if torch.is_tensor(b) else a == b
             for a, b in zip(ours, results(op.function), strict=True)
         )
     except Exception:

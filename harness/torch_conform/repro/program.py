@@ -10,9 +10,10 @@ from torch import Tensor
 from torch_conform.operators import judges
 from torch_conform.operators.arrangement import Form
 from torch_conform.operators.catalog import Operator, operators
-from torch_conform.operators.expected import Expected, widened
+from torch_conform.operators.expected import Expected
 from torch_conform.operators.memory import Placement, poison
 from torch_conform.oracle.reference import Reference
+from torch_conform.oracle.rounding import widened
 from torch_conform.repro.call_spelling import call_source
 from torch_conform.repro.sketch import ONES, Sketch, Watch, evaluated
 from torch_conform.repro.spelling import UnspeakableError, tensor_source

@@ -10,11 +10,11 @@ from torch import Tensor
 from torch_conform.device import settings
 from torch_conform.device.adapter import Adapter
 from torch_conform.operators.catalog import Operator
-from torch_conform.operators.expected import widened
 from torch_conform.operators.families import family_of, products
 from torch_conform.options import DeviceChoice, is_file_name
 from torch_conform.oracle.compare import difference
 from torch_conform.oracle.reference import Reference
+from torch_conform.oracle.rounding import widened
 from torch_conform.repro.spelling import tensor_source
 
 _MOST_SHOWN = 32

@@ -14,6 +14,19 @@ from torch_conform.results.subjects import DTYPES, missing_kernel, subject_of
 _UNDECLARED = KnownFailure(
     (), (Status.UNSUPPORTED,), "needs an operator that is not declared as supported", {}, ""
 )
+_NOT_OF_THE_NAME = re.compile(
+    r"^\w+::_*(native_)?|(_dense)?_(backward|forward|overrideable|with_indices).*|_$"
+)
+# The operators that need a kernel of another name.
+_CALLERS = {
+    "convolution": "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d",
+    "addmm": "linear",
+    "mm": "linear matmul",
+    "bmm": "matmul",
+    "log_softmax": "cross_entropy",
+    "nll_loss": "cross_entropy",
+    "threshold": "relu",
+}
 
 
 class Expectations:
@@ -72,5 +85,7 @@ class Expectations:
         kernel = missing_kernel(result.reason) if result.status is Status.UNSUPPORTED else None
         if not kernel or "::" not in kernel or not self._supported.ops or subject_of(result.id):
             return False
-        name = re.sub(r"^\w+::_*(native_)?|_backward.*|_$", "", kernel)
-        return not any(self._supported.has_op(f"{at}{name}") for at in ("", "nn.functional."))
+        name = _NOT_OF_THE_NAME.sub("", kernel)
+        names = [re.sub(r"^(linalg|fft|special)_", r"\1.", name), *_CALLERS.get(name, "").split()]
+        spellings = (f"{at}{name}" for name in names for at in ("", "nn.functional."))
+        return not any(map(self._supported.has_op, spellings))

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+#: Ends the label of a fallback, after the operator.
+FELL_BACK = "fell back to the CPU"
 _MOST_ERRORS = 8
 
 _facts: dict[str, Any] = {}

@@ -1,11 +1,10 @@
 """How long each file's tests took last time, so that the slowest can start first."""
 
 import json
-import os
 from collections import defaultdict
 from contextlib import suppress
-from pathlib import Path
 
+from torch_conform.locations import cache_file
 from torch_conform.results.records import file_of
 from torch_conform.results.run import Run
 
@@ -17,8 +16,7 @@ class History:
     """It is only a cache: if it cannot be read or written, the order is a little worse."""
 
     def __init__(self, device: str) -> None:
-        cache = os.environ.get("XDG_CACHE_HOME") or Path("~/.cache").expanduser()
-        self._path = Path(cache, "torch-conform", f"seconds-per-test-{device}.json")
+        self._path = cache_file(f"seconds-per-test-{device}.json")
         self._seconds: dict[str, float] = {}
         with suppress(OSError, ValueError, TypeError, AttributeError):
             self._seconds = {k: float(v) for k, v in json.loads(self._path.read_bytes()).items()}

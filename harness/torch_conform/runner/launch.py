@@ -24,8 +24,13 @@ from torch_conform.worker import protocol
 
 # A process that is stuck in a driver can ignore even SIGKILL. The run goes on without it.
 _SECONDS_TO_DIE = 10
-# Nothing that a test prints is lost in a crash, or fails to encode.
-_OUTPUT_SETTINGS = {"PYTHONUNBUFFERED": "1", "PYTHONIOENCODING": "utf-8:backslashreplace"}
+_SETTINGS = {
+    # Nothing that a test prints is lost in a crash, or fails to encode.
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONIOENCODING": "utf-8:backslashreplace",
+    # It could narrow a run, and leave no trace of that in the report.
+    "PYTEST_ADDOPTS": "",
+}
 
 
 class CannotForkError(Exception):
@@ -62,7 +67,7 @@ class Launcher:
                 [sys.executable, "-P", "-m", "torch_conform.worker.server", str(theirs.fileno())],
                 cwd=self._directory,
                 # With a fixed hash seed, ids that come from a set are the same in every process.
-                env={"PYTHONHASHSEED": "0", **child_environment(), **_OUTPUT_SETTINGS},
+                env={"PYTHONHASHSEED": "0", **child_environment(), **_SETTINGS},
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,

@@ -207,7 +207,7 @@ class DevicePlugin:
         if not pattern or not re.search(pattern, warning):
             return False
         operator = re.search(r"\w+::[\w.]*\w", warning)
-        facts.label(f"{operator[0] if operator else 'an operator'} fell back to the CPU")
+        facts.label(f"{operator[0] if operator else 'an operator'} {facts.FELL_BACK}")
         return True
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_conform.oracle.compare import assert_equal
 from torch_conform.oracle.reference import Reference, reference
 from torch_conform.oracle.rounding import unit_roundoff
-from torch_conform.testing.optimizer_recipes import Recipe
+from torch_conform.workloads.optimizer_recipes import Recipe
 
 #: A parameter, under the key "parameter", and its state. All on the CPU.
 Snapshot = dict[str, Tensor]

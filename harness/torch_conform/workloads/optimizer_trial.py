@@ -14,8 +14,8 @@ from torch_conform.oracle.compare import assert_equal
 from torch_conform.oracle.inputs import describe_tensor
 from torch_conform.oracle.layouts import Layout
 from torch_conform.results.text import first_line
-from torch_conform.testing.optimizer_recipes import Recipe
-from torch_conform.testing.optimizer_reference import (
+from torch_conform.workloads.optimizer_recipes import Recipe
+from torch_conform.workloads.optimizer_reference import (
     COUNTERS,
     Snapshot,
     assert_stepped,

@@ -19,11 +19,11 @@ from torch_conform.errors import InconclusiveError
 from torch_conform.oracle import noise
 from torch_conform.oracle.compare import difference
 from torch_conform.oracle.probing import Estimate
+from torch_conform.oracle.rounding import widened
 from torch_conform.replay.calls import fetch
 from torch_conform.replay.check import check_operators
-from torch_conform.replay.models import Batch, Model
-from torch_conform.replay.on_cpu import widen
 from torch_conform.results import facts
+from torch_conform.workloads.models import Batch, Model
 
 #: On the CPU, under labels such as 'the gradient of head.bias'.
 Values = dict[str, Tensor]
@@ -153,7 +153,7 @@ class Training:
         return copy.deepcopy(self._initial).double()
 
     def _passes(self, step: Step, arithmetic: Arithmetic) -> Values:
-        model, batch = self._in_float64(), [widen(tensor).clone() for tensor in step.batch]
+        model, batch = self._in_float64(), [widened(tensor).clone() for tensor in step.batch]
         model.load_state_dict(step.before)
         with arithmetic:
             for tensor in (*model.parameters(), *batch) if self._mode.autocast else ():
@@ -167,13 +167,13 @@ class Training:
         optimizer = model.optimizer()
         for step in steps:
             for name, parameter in model.named_parameters():
-                parameter.grad = widen(step.seen[f"the gradient of {name}"])
+                parameter.grad = widened(step.seen[f"the gradient of {name}"])
             with arithmetic:
                 optimizer.step()
         return _weights(model)
 
     def _whole_run(self, arithmetic: Arithmetic) -> Values:
-        model, batches = self._in_float64(), [tuple(map(widen, b)) for b in self._batches]
+        model, batches = self._in_float64(), [tuple(map(widened, b)) for b in self._batches]
         optimizer = model.optimizer()
         with arithmetic:
             for batch in batches:

@@ -13,8 +13,8 @@ from torch_conform.oracle.compare import difference
 from torch_conform.oracle.inputs import randn
 from torch_conform.oracle.layouts import Layout
 from torch_conform.oracle.reference import reference
-from torch_conform.testing import programs
 from torch_conform.testing.checks import to_device
+from torch_conform.workloads import programs
 
 ROWS = 10
 # Executors profile the first call, and optimise the next ones.

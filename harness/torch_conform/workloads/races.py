@@ -12,7 +12,7 @@ from torch import Tensor
 from torch_conform.device.target import current_target
 from torch_conform.oracle.compare import assert_equal, difference
 from torch_conform.results import facts
-from torch_conform.testing.patterns import counting
+from torch_conform.workloads.fillers import counting
 
 NO_RACE = "passes without the ordering too, so the device ran these streams one after the other"
 
