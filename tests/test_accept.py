@@ -166,3 +166,32 @@ def test_entries_that_match_nothing_have_expired_or_pass_are_reported(vendor):
     assert not report["tests"][0]["expected"]
     narrowed = json.loads((vendor.run((), ops=["add", "cos"]) / "results.json").read_text())
     assert "matches no test" not in str(narrowed["stale_known_failures"])
+
+
+def test_an_expired_entry_is_left_for_its_owner(vendor):
+    entry = f'[[known]]\npattern = "{result(TESTS[0]).id}"\nstatus = "fail"\nreason = "theirs"\n'
+    vendor.file.write_text(f"{entry}expires = 2020-01-01\n")
+    assert vendor.accept(vendor.run(TESTS[:1]))[0] == 0
+    assert entry in vendor.file.read_text()
+    assert outcome_of(vendor.run(TESTS[:1])).exit_code == 0
+
+
+def test_a_run_that_knew_the_file_by_another_path_can_be_accepted(vendor, tmp_path):
+    vendor.accept(vendor.run(TESTS[:1]))
+    mended = vendor.run(())
+    (tmp_path / "elsewhere").mkdir()
+    vendor.file = vendor.file.rename(tmp_path / "elsewhere/known.toml")
+    assert vendor.accept(mended)[0] == 0
+    assert not known_files.load([vendor.file]).entries
+
+
+def test_a_misspelt_supported_operator_is_reported(vendor):
+    vendor.file.write_text('[supported]\nops = ["add", "ad"]')
+    stale = json.loads((vendor.run(()) / "results.json").read_text())["stale_known_failures"]
+    assert stale == ["[supported]: no operator is called 'ad'. Did you mean 'add'?"]
+
+
+def test_a_required_dtype_cannot_be_left_out_of_supported(vendor, capsys):
+    vendor.file.write_text('[supported]\ndtypes = ["float32"]')
+    code, output = command(capsys, "run", "--require=float64", "--expect", vendor.file, "--list")
+    assert (code, "[supported] leaves it out" in output) == (2, True)

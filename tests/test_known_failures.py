@@ -84,7 +84,7 @@ def test_a_file_as_windows_saves_it_reads_the_same(tmp_path):
         (ENTRY + "torch = 2.13", "text in quotes"),
         (ENTRY.replace("[[known]]", "[known]"), "double brackets"),
         (ENTRY.replace('"why"', "why"), "line 4"),
-        ("format = 2", "this version reads 1"),
+        ("format = 2", "this version reads `format = 1`"),
         (ENTRY.encode("utf-16"), "save it as UTF-8"),
         (None, "No such file"),
     ],

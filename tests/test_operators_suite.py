@@ -103,7 +103,7 @@ FAULTS = [
     ("tails", "exp", f32, overruns, "outside the written tensor"),
     ("empty", "mm", f32, skips_empty_sums, "k=0, out="),
     ("special_values", "maximum", f32, lambda a, b: torch.fmax(a, b), "expected nan"),
-    ("precision", "log1p", f32, lambda x: (1 + x).log(), "every magnitude"),
+    ("precision", "log1p", f32, lambda x: (1 + x).log(), "values: tiny"),
     ("rounding_ties", "add", bf16, truncates, "nearest even"),
     ("wide_integers", "gt", i64, lambda a, b: a.double() > b.double(), r"past 2\^53"),
     ("scalars_and_promotion", "mul", f32, host_scalar_at_zero, "CPU operand at an offset"),
@@ -243,3 +243,19 @@ def test_bfloat16_products_are_required_though_no_cuda_card_is_here(run):
         with pytest.raises((NotImplementedError, pytest.skip.Exception)) as outcome:
             run("samples", "bmm", torch.bfloat16, refuses)
     assert outcome.type is NotImplementedError
+
+
+@pytest.mark.parametrize(
+    ("limit", "words"), [(10**9, "the result loses digits: "), (512, "the result: ")]
+)
+def test_a_loss_of_digits_fails_but_hides_no_gross_error(run, limit, words):
+    with pytest.raises(AssertionError, match=words):
+        run("tails", "exp", torch.float32, lambda x: x.exp() * 1.001 * (x.shape[-1] < limit))
+
+
+def test_triage_hears_only_of_the_elements_that_are_wrong(run):
+    with pytest.raises(AssertionError):
+        run("special_values", "tanh", torch.float32, lambda x: x.tanh().where(~x.isinf(), 0))
+    traits = facts.take()["traits"]
+    assert "the input is large" in traits
+    assert "an operand holds NaN" not in traits

@@ -48,7 +48,12 @@ def test_a_script_is_short_and_fails_only_with_the_fault(faulty, fault):
 
 
 def test_another_test_gets_its_exact_command(project):
-    source = "import os\ndef test_a(): assert os.environ.get('MENDED')\ndef test_b(): assert 0"
+    source = """
+        import os, pytest
+        @pytest.mark.xfail(reason="known, so the run itself exits with 0")
+        def test_a(): assert os.environ.get("MENDED")
+        def test_b(): assert 0
+    """
     project.write(test_it=source).run("test_it.py", "--seed=5", "--reruns=0", out="run")
     script = project.command("repro", "run", "test_a").output
     assert "torch-conform run --device cpu --seed=5 test_it.py::test_a\n" in script
@@ -63,8 +68,8 @@ def test_a_hostile_id_stays_text_in_the_script(tmp_path, capsys):
     test = "test_a.py::test_b['\"; $(touch x) \\\\n\u2028import os]"
     code, script = command(capsys, "repro", saved_run(tmp_path, [result(test, "fail")]), test)
     scope = {}
-    exec(script.rpartition("sys.exit")[0], scope)
-    assert (code, scope["command"][-1], "os" in scope) == (0, test, False)
+    exec(script.partition("out = tempfile")[0], scope)
+    assert (code, scope["arguments"][-1], "os" in scope) == (0, test, False)
 
 
 @pytest.mark.parametrize(

@@ -114,3 +114,16 @@ def test_the_trigger_is_the_narrowest_that_explains_every_failure(causes):
         f"amax: wrong only when {over[1]}, in float32, 2 tests",
         "atan2: wrong only when an operand is expanded, in float32, 1 test",
     ]
+
+
+def test_a_crash_on_torchs_samples_joins_the_crash_whose_trigger_is_known(causes):
+    crashes = (result(f"{kind}[mm-float32]", "crash", "SIGABRT") for kind in ("samples", "layouts"))
+    assert causes(*crashes) == [
+        "mm: crashes only when the layouts are unusual, in float32, 2 tests"
+    ]
+
+
+def test_a_signature_keeps_an_errors_code():
+    signature = signature_of("RuntimeError: error code 507011 after 3 tries")
+    assert has_signature("RuntimeError: error code 507011 after 4 tries", signature)
+    assert not has_signature("RuntimeError: error code 107002 after 3 tries", signature)

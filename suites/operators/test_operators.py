@@ -1,6 +1,7 @@
 """Every operator of `op_db`, on torch's own samples and on each kind of hostile input."""
 
 from dataclasses import replace
+from itertools import chain
 
 import pytest
 from torch import bfloat16, complex64, float16, float32, int32, int64, uint8
@@ -8,6 +9,7 @@ from torch import bfloat16, complex64, float16, float32, int32, int64, uint8
 from torch_conform import requires, run_tests
 from torch_conform.operators import checks, hostile, plan, scalars
 from torch_conform.operators.families import family_of
+from torch_conform.operators.families.movement import INDEXING
 from torch_conform.operators.judges import CORRECTLY_ROUNDED, KEEP_LAYOUT, READ_STORAGE, VIEWS
 from torch_conform.operators.memory import Placement
 from torch_conform.operators.plan import for_each_operator
@@ -25,6 +27,10 @@ def any_layout(op):
     return op.name not in READ_STORAGE
 
 
+def indexes(op):
+    return family_of(op) is INDEXING
+
+
 @pytest.fixture
 def subject(request, planned):
     return plan.subject_of(request, planned)
@@ -33,7 +39,7 @@ def subject(request, planned):
 @for_each_operator(EVERY_DTYPE, backward=(*EVERY_FLOAT, complex64))
 def test_samples(subject):
     """Ordinary inputs give the right values: as a function, in place, with `out=` and backward."""
-    checks.check_every_form(subject, hostile.samples(subject))
+    checks.check_every_form(subject, chain(hostile.samples(subject), scalars.long_scalars(subject)))
 
 
 @for_each_operator((float32, float16, int64, complex64), backward=(float32,), where=any_layout)
@@ -100,6 +106,12 @@ def test_rounding_ties(subject):
     checks.check_correct_rounding(subject, hostile.rounding_ties(subject))
 
 
+@for_each_operator((float32, int64), backward=(float32,), full=(float32, int64), where=indexes)
+def test_indices(subject):
+    """Indices may count from the end, and hundreds may name one element."""
+    checks.check_every_form(subject, hostile.indices(subject))
+
+
 @for_each_operator((int64, int32, uint8), full=INTEGERS, where=family_of)
 def test_wide_integers(subject):
     """Integers keep all of their digits, which a float or a narrower integer would not."""
@@ -121,7 +133,7 @@ def test_call_history(subject):
 @for_each_operator((float32,), full=(float32, int64, complex64))
 def test_aliasing(subject):
     """A view shares memory with its base, both ways, and any other result shares none."""
-    checks.check_aliasing(subject, hostile.ordinary(subject))
+    checks.check_aliasing(subject, chain(hostile.ordinary(subject), hostile.degenerate(subject)))
 
 
 @for_each_operator((float32,), full=(float32,), where=lambda op: op.name in VIEWS | KEEP_LAYOUT)

@@ -79,6 +79,13 @@ FUNCTIONS = {
     ),
     "nn.functional.rrelu": (lambda x: F.rrelu(filled(x, -4), 0.25, 1, True), uniform(-4, -1)),
 }
+RARE = {
+    "bernoulli": lambda x: x.bernoulli_(0.001),
+    "bernoulli.tensor": lambda x: torch.bernoulli(filled(x, 0.001)),
+    "nn.functional.dropout": lambda x: F.dropout(filled(x, 3), 0.001).cpu() == 0,
+    "poisson": lambda x: torch.poisson(filled(x, 0.001)),
+    "rand": lambda x: torch.rand(**like(x)).cpu() < 0.001,
+}
 
 
 def op(name):
@@ -126,6 +133,20 @@ def test_seed_controls_the_draws(entry, dtype, device):
     assert_equal(again, first, "the draws after the same seed", exact=True)
     assert not torch.equal(first[0], first[1]), "two successive calls gave the same draws"
     assert not torch.equal(first[0], other[0]), "two seeds gave the same draws"
+
+
+@parametrize(entry=EVERY)
+def test_many_dimensions(entry, device):
+    draw, cdf = entry
+    draws = draw(poison((3, 2, 5, 7, 9, 33), torch.float32).to(device)).cpu()
+    assert_distributed_as(draws, cdf)
+    assert_independent(draws)
+
+
+@parametrize(event=named(RARE))
+def test_rare_events_keep_their_chance(event, device):
+    """The mean is 131, and by Chernoff's bound either limit is passed less than once in 10^9."""
+    assert 55 < drawn(event, COUNT, torch.float32, device).count_nonzero() < 220
 
 
 @parametrize(placement=[Placement.TRANSPOSED, Placement.STEPPED, Placement.OFFSET])

@@ -42,7 +42,7 @@ def main(arguments: argparse.Namespace) -> int:
         raise UsageError(f"{path}: accept writes TOML; give a file whose name ends with .toml")
     if arguments.expires and arguments.expires < run.expectations.today:
         raise UsageError(f"--expires {arguments.expires} is past")
-    others = replace(run.known, entries=tuple(e for e in run.known.entries if not _is_in(e, path)))
+    others = _from_other_files(run.known, path)
     patterns = acceptance.Patterns(run)
 
     text = before.replace("\r\n", "\n") or f"format = {known_files.FORMAT}\n"
@@ -65,8 +65,12 @@ def main(arguments: argparse.Namespace) -> int:
     return ExitCode.UNEXPECTED if left else ExitCode.OK
 
 
-def _is_in(entry: KnownFailure, path: Path) -> bool:
-    return Path(entry.source.rpartition(", entry ")[0]).resolve() == path
+def _from_other_files(known: Known, path: Path) -> Known:
+    """A run from another folder or machine knew the file under another path."""
+    files = [Path(entry.source.rpartition(", entry ")[0]).resolve() for entry in known.entries]
+    ours = {path} if path in files else {file for file in files if file.name == path.name}
+    pairs = zip(known.entries, files, strict=True)
+    return replace(known, entries=tuple(entry for entry, file in pairs if file not in ours))
 
 
 def _judge_by(run: Run, others: Known, text: str, path: Path) -> Sequence[KnownFailure]:
@@ -95,7 +99,8 @@ def _without_the_outdated(
             "[[known]] and have their patterns in plain quotes"
         )
     for number in changes:
-        say(f"{'Narrowed' if intended[number] else 'Removed'}: {entries[number].reason}")
+        entry, verb = entries[number], "Narrowed" if intended[number] else "Removed"
+        say(f"{verb} entry {number + 1} ({entry.reason}): {', '.join(changes[number])}")
     return edited
 
 

@@ -76,16 +76,20 @@ def _command_script(run: Run, failure: Result, why: str) -> str:
     words = [*arguments_to_repeat(run), *(target or ["--level=smoke"])]
     extra = [f"--timeout={arguments['timeout']:g}"] if arguments["timeout"] else []
     extra += ["--", *arguments["pytest_arguments"]] if arguments["pytest_arguments"] else []
-    command = ["-m", "torch_conform", "run", *words, *extra]
     shown = f"{command_start(run)} {shlex.join([*(target or ['--level=smoke']), *extra])}"
     comments = (f"{failure.status}: {failure.reason}", why, "The command is:")
     return "\n".join(
         [
             *(f"# {first_line(comment)}" for comment in comments),
             f"#   {printable(shown).replace(chr(10), ' ')}",
-            "import subprocess, sys\n",
-            f"command = {command!r}",
-            f"sys.exit(subprocess.call([sys.executable, *command], cwd={directory!r}))",
+            "import json, pathlib, subprocess, sys, tempfile\n",
+            f"arguments = {[*words, *extra]!r}",
+            'out = tempfile.mkdtemp(prefix="torch-conform-")',
+            'command = [sys.executable, "-m", "torch_conform", "run", "--out", out, *arguments]',
+            f"subprocess.call(command, cwd={directory!r})",
+            "# Not by its exit code, which is 0 for a known failure.",
+            'tests = json.loads(pathlib.Path(out, "results.json").read_bytes())["tests"]',
+            'sys.exit({test["status"] for test in tests} - {"skip"} != {"pass"})',
         ]
     )
 

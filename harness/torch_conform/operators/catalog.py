@@ -11,6 +11,9 @@ import torch
 from torch_conform.operators.calls import Call, call, leaves
 from torch_conform.operators.values import EVERY_DTYPE, Domain
 
+# `op_db` says that they have none, because without `dim` they do not.
+_HAVE_OUT_WITH_A_DIM = ("median", "nanmedian", "prod", "sum")
+
 
 @dataclass(frozen=True, eq=False)
 class Operator:
@@ -83,7 +86,7 @@ def _from_op_info(info: Any) -> Operator:
         base_name=info.name,
         function=info.op,
         in_place=info.inplace_variant,
-        has_out=info.supports_out,
+        has_out=info.supports_out or info.full_name in _HAVE_OUT_WITH_A_DIM,
         dtypes=frozenset(info.supported_dtypes("cpu")),
         backward_dtypes=backward_dtypes("cpu"),
         usual_dtypes=_of_a_recent_card(info.supported_dtypes("cuda")),

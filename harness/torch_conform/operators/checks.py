@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torch_conform.device.capabilities import dtype_name
 from torch_conform.device.target import current_target
-from torch_conform.operators import adjustments, judges
+from torch_conform.operators import adjustments, judges, trail
 from torch_conform.operators.arrangement import PLAINLY, Arrangement, Form
 from torch_conform.operators.calls import Call
 from torch_conform.operators.expected import NotApplicableError
@@ -45,12 +45,13 @@ def trials(subject: Subject, calls: Iterable[Call]) -> Iterator[Trial]:
 
 
 @contextmanager
-def refusal_allowed(subject: Subject) -> Iterator[None]:
+def _judging(subject: Subject) -> Iterator[None]:
     """A device need not have a dtype for an operator where torch's own CUDA back end has not."""
     __tracebackhide__ = True
     op = subject.op
     try:
-        yield
+        with trail.following():
+            yield
     except (RuntimeError, TypeError) as error:
         usual = op.usual_backward_dtypes if subject.backward else op.usual_dtypes
         if subject.dtype in usual or "INTERNAL ASSERT" in str(error):
@@ -61,7 +62,7 @@ def refusal_allowed(subject: Subject) -> Iterator[None]:
 def check_every_form(subject: Subject, calls: Iterable[Call]) -> None:
     """As a function, with `out=` and in place. What is written to lies between guard bands."""
     __tracebackhide__ = True
-    with refusal_allowed(subject):
+    with _judging(subject):
         _check_all((trial, form) for trial in trials(subject, calls) for form in _EVERY_FORM)
 
 
@@ -90,7 +91,7 @@ def _check_all(cases: Iterable[tuple[Trial, Arrangement]]) -> None:
 def check_placements(subject: Subject, calls: Iterable[Call], *placements: Placement) -> None:
     """Each operand, the in-place target and the incoming gradient, alone and all together."""
     __tracebackhide__ = True
-    with refusal_allowed(subject):
+    with _judging(subject):
         _check_all(
             (trial, arrangement)
             for trial, placement in itertools.product(trials(subject, calls), placements)
@@ -112,7 +113,7 @@ def _arrangements(trial: Trial, placement: Placement) -> Iterator[Arrangement]:
 def check_out_placements(subject: Subject, calls: Iterable[Call], *placements: Placement) -> None:
     """`out=` alone, with the operands, and the operands alone."""
     __tracebackhide__ = True
-    with refusal_allowed(subject):
+    with _judging(subject):
         _check_all(
             (trial, arrangement)
             for trial, placement in itertools.product(trials(subject, calls), placements)
@@ -138,7 +139,7 @@ def check_in_sequence(subject: Subject, calls: Iterable[Call]) -> None:
     """Each call is right after the ones before, and leaves their results alone."""
     __tracebackhide__ = True
     earlier: list[tuple[Trial, Run]] = []
-    with refusal_allowed(subject):
+    with _judging(subject):
         for trial in trials(subject, calls):
             if earlier and subject.op.name not in judges.READ_STORAGE:
                 _check_in_same_memory(trial, earlier[-1][0])
@@ -183,7 +184,7 @@ def _check_with_operands_freed(trial: Trial) -> None:
 def check_aliasing(subject: Subject, calls: Iterable[Call]) -> None:
     """Writes through each result, then to each operand: what else changes must be as on the CPU."""
     __tracebackhide__ = True
-    with refusal_allowed(subject):
+    with _judging(subject):
         for trial in trials(subject, calls):
             if (run := trial.check()) and trial.expected.has_values:
                 on_cpu = trial.prepare(PLAINLY, CPU)
@@ -230,17 +231,18 @@ def _check_out_as_operand(trial: Trial) -> None:
 
 def check_correct_rounding(subject: Subject, calls: Iterable[Call]) -> None:
     __tracebackhide__ = True
-    for trial in trials(subject, calls):
-        if (run := trial.check()) and trial.expected.estimate:
-            with trial.blamed(run):
-                (result,), (true_value,) = run.outcome.values, trial.expected.estimate.values
-                rounded = true_value.to(result.dtype)
-                assert_equal(result, rounded, "rounded to nearest even", exact=True)
+    with trail.following():
+        for trial in trials(subject, calls):
+            if (run := trial.check()) and trial.expected.estimate:
+                with trial.blamed(run):
+                    (result,), (true_value,) = run.outcome.values, trial.expected.estimate.values
+                    rounded = true_value.to(result.dtype)
+                    assert_equal(result, rounded, "rounded to nearest even", exact=True)
 
 
 def check_strides(subject: Subject, calls: Iterable[Call]) -> None:
     __tracebackhide__ = True
-    with refusal_allowed(subject):
+    with _judging(subject):
         for trial in trials(subject, calls):
             for placement in (Placement.GUARDED, Placement.TRANSPOSED, Placement.CHANNELS_LAST):
                 _check_strides(trial, placement)

@@ -1,6 +1,7 @@
 """Each kind of hostile input, as a rule that makes calls for any operator that it applies to."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -36,6 +37,7 @@ class Subject:
     device: torch.device
     seed: int = 0
     thorough: bool = False
+    indices: str = "ordinary"  # as `Draw` has them
 
     @property
     def recipes(self) -> list[Recipe]:
@@ -48,7 +50,9 @@ class Subject:
     def made(self, recipe: Recipe, style: Style = values.ordinary, /, **sizes: int) -> Calls:
         """The recipe's call, unless it has none at these sizes."""
         landmark = max(sizes.values(), default=0) if style is values.ordinary else 0
-        draw = Draw(self.dtype, self.backward, style, landmark if landmark > 16 else None)
+        draw = Draw(
+            self.dtype, self.backward, style, landmark if landmark > 16 else None, self.indices
+        )
         try:
             made: Call = recipe(draw, **sizes)
         except IndexError:
@@ -56,6 +60,7 @@ class Subject:
         free = [i for i, t in enumerate(made.tensors) if any(t is drawn for drawn in draw.free)]
         notes = [f"{name}={size}" for name, size in sizes.items()]
         notes += [] if style is values.ordinary else [f"values: {style.__name__.replace('_', ' ')}"]
+        notes += [] if self.indices == "ordinary" else [f"indices: {self.indices}"]
         yield replace(made, free=tuple(free), note=", ".join(notes))
 
 
@@ -110,6 +115,19 @@ def empties(subject: Subject) -> Calls:
             yield from subject.made(recipe, **{name: 0})
 
 
+def degenerate(subject: Subject) -> Calls:
+    """Dimensions of size 1, for which a kernel may take a short cut, such as doing nothing."""
+    for recipe in subject.recipes:
+        dimensions = list(sizes_of(recipe))
+        for ones in dict.fromkeys([*zip(dimensions), tuple(dimensions)]) if dimensions else ():
+            yield from subject.made(recipe, **dict.fromkeys(ones, 1))
+
+
+def indices(subject: Subject) -> Calls:
+    yield from ordinary(replace(subject, indices="negative"))
+    yield from _each_dimension(replace(subject, indices="crowded"), 129)
+
+
 _NOT_EXPANDED = judges.READ_STORAGE | names("linalg.tensorinv linalg.tensorsolve")
 
 
@@ -137,6 +155,10 @@ def special_values(subject: Subject) -> Calls:
     specials = family.specials if family else ()
     for plain in list(ordinary(subject)) if specials else ():
         small = [index for index in plain.free[:3] if plain.tensors[index].numel() < 1000]
+        for index in (index for index in plain.free[:3] if index not in small):
+            changed = plain.tensors[index].detach().clone()
+            changed.view(-1)[-1] = specials[0]
+            yield plain.with_tensor(index, changed).noted(f"NaN at the end of operand {index}")
         for index, (turn, special) in itertools.product(small, enumerate(specials)):
             count = plain.tensors[index].numel()
             places = [("first", 0), ("middle", count // 2), ("last", count - 1)]
@@ -144,7 +166,8 @@ def special_values(subject: Subject) -> Calls:
             for where, place in places if everywhere else [places[2 - turn]]:
                 changed = plain.tensors[index].detach().clone()
                 changed.view(-1)[place] = special
-                note = f"{special} at the {where} place of operand {index}"
+                sign = "-" * (math.isnan(special) and math.copysign(1, special) < 0)
+                note = f"{sign}{special} at the {where} place of operand {index}"
                 yield plain.with_tensor(index, changed).noted(note)
         for index, special in itertools.product(small[:1], specials[::2]):
             filled = torch.full_like(plain.tensors[index], special)

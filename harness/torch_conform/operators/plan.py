@@ -10,7 +10,7 @@ import torch
 from torch_conform.device.capabilities import dtype_name
 from torch_conform.device.target import current_target
 from torch_conform.errors import UsageError, unknown
-from torch_conform.operators import judges, trail
+from torch_conform.operators import judges
 from torch_conform.operators.calls import names
 from torch_conform.operators.catalog import Operator, operators
 from torch_conform.operators.families import family_of
@@ -60,7 +60,6 @@ def subject_of(
     op, dtype, backward = planned
     if reason := judges.NOT_JUDGED.get(op.name):
         pytest.skip(f"cannot be judged: {reason}")
-    trail.begin()
     device = current_target().device
     return Subject(op, dtype, backward, device, selection.seed, selection.level == "full")
 

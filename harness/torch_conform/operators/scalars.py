@@ -109,16 +109,31 @@ def _second_operands(subject: Subject, plain: Call) -> Calls:
             yield with_operands("mixed dtypes", first, Draw(other)(*first.shape, domain=right))
 
 
+def long_scalars(subject: Subject) -> Calls:
+    """With digits that only float64 holds, which a kernel's float32 argument would drop."""
+    is_wanted = subject.dtype is torch.float64 and _may_change_scalars(subject)
+    for plain in ordinary(subject) if is_wanted else ():
+        for position, value in _numbers(plain, float):
+            yield _with_leaf(plain, position, value * (1 + 2**-26)).noted("a scalar of 53 bits")
+
+
+def _may_change_scalars(subject: Subject) -> bool:
+    # Back ends differ on a scale factor that disagrees with the size that it rounds to.
+    return bool(subject.recipes) and "interpolate" not in subject.op.name
+
+
 def nearby(subject: Subject) -> Calls:
     """Calls that a cache with too coarse a key would take for the one before."""
     for number, plain in enumerate(ordinary(subject)):
         yield plain
         if number == 0 and len(subject.op.domains) == 2:
             plain = replace(plain, args=(plain.args[0], 2.5, *plain.args[2:]))
-        # Back ends differ on a scale factor that disagrees with the size that it rounds to.
-        has_scalars = subject.recipes and "interpolate" not in subject.op.name
+        has_scalars = _may_change_scalars(subject)
         for position, value in _numbers(plain, float) if has_scalars else ():
             yield from _nearby_scalars(subject, plain, position, value)
+            yield _with_leaf(plain, position, 2 * value + 0.125).noted("after another scalar")
+        for position, value in _numbers(plain, int) if has_scalars and plain.tensors else ():
+            yield _with_leaf(plain, position, value + 1).noted(f"{value + 1} after {value}")
     for recipe in subject.recipes:
         yield from (again.noted("new values") for _ in range(2) for again in subject.made(recipe))
         if len(sizes := sizes_of(recipe)) > 1:

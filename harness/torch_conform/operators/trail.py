@@ -2,16 +2,17 @@
 
 import os
 import pickle
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import pytest
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from torch_conform.operators.arrangement import Case
-from torch_conform.operators.traits import magnitudes_where, traits_of
+from torch_conform.operators.traits import traits_of
 from torch_conform.results import facts
 
 #: `repro` names a folder here. Each case is saved before it is tried, so a crash leaves it too.
@@ -20,10 +21,31 @@ _MOST_COMPARED = 100
 _PLUMBING = ("_to_copy", "clone", "copy", "empty", "empty_like", "ones_like", "zeros", "zeros_like")
 
 _cases: list[Case] = []
+_imprecisions: list[tuple[Case, AssertionError]] = []
 
 
-def begin() -> None:
+@contextmanager
+def following() -> Iterator[None]:
+    """One test. A loss of digits fails it only at its end, and so cannot hide a gross error."""
+    __tracebackhide__ = True
     _cases.clear()
+    _imprecisions.clear()
+    try:
+        yield
+    except pytest.skip.Exception:
+        if not _imprecisions:
+            raise
+    for case, error in _imprecisions:
+        enter(case)  # `repro` takes the last
+        raise error
+
+
+def hold_imprecision(error: AssertionError) -> None:
+    _imprecisions.append((_cases[-1], error))
+
+
+def has_an_imprecision() -> bool:
+    return bool(_imprecisions)
 
 
 def enter(case: Case) -> None:
@@ -44,7 +66,7 @@ def record_failure(on_the_cpu: Callable[[], object], wrong: Tensor | None) -> No
     with _Kernels() as kernels, suppress(Exception):
         on_the_cpu()
     facts.record(
-        traits=[*traits_of(failed), *magnitudes_where(wrong, failed)],
+        traits=traits_of(failed, wrong),
         harmless_traits=sorted(harmless),
         kernels=sorted(kernels.names.difference(_PLUMBING)),
     )

@@ -1,7 +1,7 @@
 """Says what is unusual about a case, so that triage can find what the failures have in common."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -11,28 +11,32 @@ from torch_conform.operators.memory import Placement
 from torch_conform.operators.values import is_inexact
 
 _LONG = (65_535, 4096, 1024, 512, 256, 128, 64)
-_SMALL, _LARGE = 0.25, 8
+_RANGES: dict[str, Callable[[Tensor], Tensor]] = {
+    "near zero": lambda size: size < 0.25,
+    "large": lambda size: size > 8,
+}
 _STRIDED = (Placement.TRANSPOSED, Placement.CHANNELS_LAST, Placement.STEPPED, Placement.PADDED)
 _NOTED = re.compile(
     r"a (?:wide )?Python scalar|a wide scalar|a 0-dim CPU operand|a 0-dim operand|a fraction"
 )
 
 
-def traits_of(case: Case) -> list[str]:
-    """Each ends the sentence 'wrong only when ...'. The likeliest causes come first."""
-    return list(dict.fromkeys((*_layouts(case), *_values(case), *_sizes(case), *_forms(case))))
+def traits_of(case: Case, wrong: Tensor | None = None) -> list[str]:
+    """Each ends the sentence 'wrong only when ...'. The likeliest causes come first.
+
+    `wrong` marks the elements at which an elementwise function failed. Only those then count.
+    """
+    tensors = [tensor.detach() for tensor in case.call.tensors]
+    suspects = [t[wrong] if wrong is not None and t.shape == wrong.shape else t for t in tensors]
+    values = *_values(case, suspects), *_sizes(case), *_forms(case)
+    return list(dict.fromkeys((*_layouts(case), *values, *_magnitudes(tensors, suspects))))
 
 
-def magnitudes_where(wrong: Tensor | None, case: Case) -> Iterator[str]:
-    """What sets apart the inputs for which an elementwise function is wrong."""
-    first = next(iter(case.call.tensors), None)
-    if wrong is None or first is None or first.shape != wrong.shape or not is_inexact(first.dtype):
-        return
-    size = first.detach().abs()
-    ranges = {"near zero": size < _SMALL, "large": (size > _LARGE) & size.isfinite()}
-    for name, inside in ranges.items():
-        if inside[wrong].all() and not inside.all():
-            yield f"the input is {name}"
+def _magnitudes(tensors: list[Tensor], suspects: list[Tensor]) -> Iterator[str]:
+    for whole, part in zip(tensors[:1], suspects, strict=False):
+        for name, holds in _RANGES.items() if is_inexact(whole.dtype) else ():
+            if holds(part.abs()).all() and not holds(whole.abs()).all():
+                yield f"the input is {name}"
 
 
 def _layouts(case: Case) -> Iterator[str]:
@@ -69,8 +73,7 @@ def _oddities(placement: Placement, tensor: Tensor | None = None) -> list[str]:
     return ["starts at an offset"] if tensor.storage_offset() else []
 
 
-def _values(case: Case) -> Iterator[str]:
-    tensors = [tensor.detach() for tensor in case.call.tensors]
+def _values(case: Case, tensors: list[Tensor]) -> Iterator[str]:
     if any(not tensor.numel() for tensor in tensors):
         yield "an operand is empty"
     for name, test in (("NaN", torch.isnan), ("an infinity", torch.isinf)):
@@ -79,6 +82,8 @@ def _values(case: Case) -> Iterator[str]:
         yield from (f"operand {index} holds {name}" for index in holders if len(tensors) > 1)
     if noted := _NOTED.search(case.call.note):
         yield f"an argument is {noted[0]}"
+    if indices := re.search(r"indices: (\w+)", case.call.note):
+        yield f"the indices are {indices[1]}"
     if "mixed dtypes" in case.call.note:
         yield "the dtypes are mixed"
     if style := re.search(r"values: ([^,]+)", case.call.note):

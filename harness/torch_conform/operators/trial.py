@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -24,11 +25,18 @@ from torch_conform.operators.memory import (
     poison,
     poison_free_memory,
 )
-from torch_conform.oracle.compare import assert_equal, difference, identical, wrong_elements
+from torch_conform.operators.values import is_inexact
+from torch_conform.oracle.compare import agree, assert_equal, difference, identical, wrong_elements
 from torch_conform.oracle.inputs import describe_tensor
+from torch_conform.oracle.rounding import widened
 from torch_conform.results import facts
 
 _FEWEST = 16  # elements, for a mean error to say anything
+_SLIGHT = 2**-6  # of an element and a typical one: more than TF32 loses, less than a wrong index
+
+
+class ImprecisionError(AssertionError):
+    """A result is outside its bound, but nearly right."""
 
 
 @dataclass
@@ -170,18 +178,21 @@ class Trial:
             return
         if facts.wants_errors() and actual.is_floating_point() and actual.numel() >= _FEWEST:
             facts.record_error(_mean_ulps(actual, self.expected.estimate.values[index]))
+        is_slight = partial(_is_slightly_off, actual, self.expected.estimate.values[index])
+        if trail.has_an_imprecision() and is_slight():
+            return
         wanted = self.expected.estimate.reference(index, actual, plain.dtype)
-        if problem := difference(actual, wanted, label):
-            bounds = current_adapter().looser_bounds
-            entry = bounds.get(
-                f"{self.op.name}:{dtype_name(plain.dtype)}", bounds.get(self.op.name)
-            )
-            if entry is None:
-                self._wrong = wrong_elements(actual, wanted) if self.op.domains else None
-                raise AssertionError(problem.partition("\n")[0])
+        problem, bounds = difference(actual, wanted), current_adapter().looser_bounds
+        entry = bounds.get(f"{self.op.name}:{dtype_name(plain.dtype)}", bounds.get(self.op.name))
+        if problem and entry:
             factor, reason = entry
-            assert_equal(actual, replace(wanted, bound=wanted.bound * factor), label)
+            problem = difference(actual, wanted := replace(wanted, bound=wanted.bound * factor))
             facts.label(f"{self.op.name} needed its bound loosened {factor:g} times: {reason}")
+        if problem:
+            self._wrong = wrong_elements(actual, wanted) if self.op.domains else None
+            if is_slight():
+                raise ImprecisionError(f"{label} loses digits: {problem}")
+            raise AssertionError(f"{label}: {problem}")
 
     def _check_zeros(self, actual: Tensor, index: int) -> None:
         __tracebackhide__ = True
@@ -221,7 +232,7 @@ class Trial:
 
     @contextmanager
     def blamed(self, run: Run, note: str = "") -> Iterator[None]:
-        """Adds the exact call to whatever goes wrong."""
+        """Adds the exact call to whatever goes wrong. A loss of digits is held for the end."""
         __tracebackhide__ = True
         trail.enter(Case(self.op.name, self.call, run.arrangement, self.backward))
         try:
@@ -233,13 +244,22 @@ class Trial:
             lines += [f"out: {describe_tensor(out.tensor)}" for out in run.outs]
             lines += [f"incoming gradient: {describe_tensor(g.tensor)}" for g in run.incoming]
             case = ", ".join(filter(None, (self.call.note, str(run.arrangement), note)))
-            if type(error) is AssertionError:
+            if type(error) in (AssertionError, ImprecisionError):
                 first = str(error).partition("\n")[0]
-                raise AssertionError(
-                    "\n".join([f"{case}: {first}" if case else first, *lines])
-                ) from None
+                blame = AssertionError("\n".join([f"{case}: {first}" if case else first, *lines]))
+                if type(error) is AssertionError:
+                    raise blame from None
+                return trail.hold_imprecision(blame)
             error.add_note("\n".join([f"case: {case}", *lines]))
             raise
+
+
+def _is_slightly_off(actual: Tensor, true_value: Tensor) -> bool:
+    if actual.shape != true_value.shape or not is_inexact(actual.dtype):
+        return False
+    got, size = widened(actual), true_value.abs().nan_to_num(0.0, 0.0)
+    is_near = (got - true_value).abs() <= _SLIGHT * (size + size.flatten().median())
+    return bool((is_near | agree(got, true_value)).all())
 
 
 def _mean_ulps(actual: Tensor, true_value: Tensor) -> float:

@@ -166,6 +166,7 @@ class Draw:
     backward: bool = False
     style: Style = ordinary
     landmark: int | None = None  # a dimension of this size ends in values that cannot be missed
+    indices: str = "ordinary"  # or 'negative', or 'crowded': where they may repeat, nearly all do
     free: list[Tensor] = field(default_factory=list)
 
     def __call__(self, *shape: int, domain: Domain = ANY) -> Tensor:
@@ -216,22 +217,29 @@ class Draw:
     def ascending(self, *shape: int) -> Tensor:
         return self.style(shape, self.dtype).to(self.dtype).sort().values
 
-    @staticmethod
-    def index(size: int, *shape: int) -> Tensor:
+    def index(self, size: int, *shape: int) -> Tensor:
         """Indices into `size` elements, which include the last."""
         if size == 0 and all(shape):
             raise IndexError("nothing can index an empty dimension")
         indices = torch.randint(max(size, 1), shape)
         indices.view(-1)[-1:] = size - 1
-        return indices
+        return self._varied(indices, size)
+
+    def thrice(self, size: int) -> Tensor:
+        """Indices that each come three times, so that additions collide."""
+        return self._varied(torch.randperm(size).repeat(3), size)
+
+    def shuffled(self, size: int) -> Tensor:
+        return torch.randperm(size) - size * (self.indices == "negative")
+
+    def _varied(self, indices: Tensor, size: int) -> Tensor:
+        if self.indices == "crowded":
+            return indices.masked_fill(torch.rand(indices.shape) < 0.9, size - 1)
+        return indices - size * (self.indices == "negative")
 
     @staticmethod
     def positions(size: int) -> Tensor:
         return torch.arange(size)
-
-    @staticmethod
-    def shuffled(size: int) -> Tensor:
-        return torch.randperm(size)
 
     @staticmethod
     def mask(*shape: int) -> Tensor:

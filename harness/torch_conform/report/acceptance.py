@@ -91,15 +91,15 @@ def outdated(
                 named[numbers[id(entry)], pattern].append(verdict.result)
     changes: dict[int, dict[str, list[str]]] = defaultdict(dict)
     for (number, pattern), results in named.items():
-        kept = [r.id for r in results if _still_names(entries[number], r, run.expectations.today)]
+        kept = [r.id for r in results if _still_names(entries[number], r)]
         if len(kept) < len(results) and _is_seen_whole(run, pattern, patterns):
             changes[number][pattern] = patterns.covering(kept)
     return dict(changes)
 
 
-def _still_names(entry: KnownFailure, result: Result, today: str) -> bool:
+def _still_names(entry: KnownFailure, result: Result) -> bool:
     if result.status in FAILURES:
-        return entry.describes(result) and not entry.has_expired(today)
+        return entry.describes(result)
     return result.status is Status.NOT_RUN or entry.is_flaky
 
 

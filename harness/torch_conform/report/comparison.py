@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
+from textwrap import shorten
 
 from torch_conform.report import triage
 from torch_conform.report.digest import device_line
@@ -185,8 +186,8 @@ def _described(verdict: Verdict | None, change: Change) -> str:
     if change is Change.LESS_ACCURATE:
         error = result.facts.get(_measure(result), 0)
         return f"{error} ULPs" if "mean_ulps" in result.facts else f"{error:.0%} of its bound"
-    remark = result.reason or ", ".join(_fallbacks(result))
-    return f"{result.status} ({remark[:120]})" if remark else result.status
+    remark = shorten(result.reason or ", ".join(_fallbacks(result)), 140, placeholder=" ...")
+    return f"{result.status} ({remark})" if remark else result.status
 
 
 def _environment(run: Run) -> dict[str, object]:

@@ -22,6 +22,7 @@ _KINDS = {
     "empty": "an operand is empty",
     "special_values": "an operand holds NaN, an infinity or a signed zero",
     "precision": "the values strain its precision",
+    "indices": "the indices are negative or crowded",
     "rounding_ties": "a result lies halfway between two numbers",
     "wide_integers": "the integers are wide",
     "scalars_and_promotion": "an operand is a scalar or has another dtype",
@@ -77,14 +78,23 @@ def _by_trigger(
         counts = Counter(trait for failure in failures for trait in _traits(failure))
         # A trait that some passes have too is no trigger, unless it alone explains every failure.
         suspects = [t for t, count in counts.items() if t not in harmless or count == len(failures)]
-        trigger = max(suspects, key=lambda trait: (counts[trait], trait not in harmless))
+        trigger = max(suspects, key=lambda t: (counts[t], t not in harmless, t != _ORDINARY))
         kinds = {subject.kind for subject, _ in failures}
         is_everywhere = "samples" in kinds and len(kinds) >= _MANY_KINDS
         if is_everywhere and counts[trigger] < len(failures) * _MOST:
             yield _ORDINARY, failures
             return
-        yield trigger, [failure for failure in failures if trigger in _traits(failure)]
-        failures = [failure for failure in failures if trigger not in _traits(failure)]
+        group = [failure for failure in failures if trigger in _traits(failure)]
+        group += [f for f in failures if f not in group and _is_a_sample_like(f, group)]
+        yield trigger, group
+        failures = [failure for failure in failures if failure not in group]
+
+
+def _is_a_sample_like(failure: Failure, group: list[Failure]) -> bool:
+    """A crash leaves no traits, and torch's samples hold unusual inputs too."""
+    subject, result = failure
+    is_mute = subject.kind == "samples" and result.status in (Status.CRASH, Status.TIMEOUT)
+    return is_mute and any(other.status is result.status for _, other in group)
 
 
 def _traits(failure: Failure) -> list[str]:
@@ -114,6 +124,8 @@ def _finding(trigger: str, failures: list[Failure], passes: list[Subject]) -> Fi
 def _symptom(result: Result) -> str:
     if result.status in _SYMPTOMS:
         return _SYMPTOMS[result.status]
+    if " loses digits: " in result.reason:
+        return "imprecise"
     if re.match(r"\w*(Error|Exception|Warning)\b", result.reason):
         return f"raises '{signature_of(result.reason)[:80]}'"
     return "wrong"

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from torch_conform.results.known import KnownFailure
+from torch_conform.errors import did_you_mean
+from torch_conform.results.known import KnownFailure, Supported
 from torch_conform.results.patterns import matches_id
 from torch_conform.results.records import Status
 from torch_conform.results.run import Run, Verdict
+from torch_conform.results.subjects import OPERATOR_FILE, subject_of
 from torch_conform.results.text import counted
 
 
@@ -37,7 +39,19 @@ def stale_entries(run: Run, verdicts: Sequence[Verdict]) -> Iterator[Stale]:
         for pattern in entry.patterns:
             if pattern not in used and _would_have_met(run, pattern):
                 yield Stale(entry.source, f"matches no test: {pattern}{owner}")
+    yield from _unknown_operators(run, verdicts)
     yield from _unmatched_upstream(expectations.entries, used, verdicts, run)
+
+
+def _unknown_operators(run: Run, verdicts: Sequence[Verdict]) -> Iterator[Stale]:
+    if not run.known.supported.ops or OPERATOR_FILE not in run.plan or _is_narrowed(run):
+        return
+    tested = {subject.op for v in verdicts if (subject := subject_of(v.result.id))}
+    for name in run.known.supported.ops:
+        if not any(map(Supported((name,)).has_op, tested)):
+            yield Stale(
+                "[supported]", f"no operator is called '{name}'.{did_you_mean(name, tested)}"
+            )
 
 
 def _is_narrowed(run: Run) -> bool:

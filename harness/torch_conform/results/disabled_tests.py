@@ -46,7 +46,7 @@ def parse(text: str, source: str) -> Known:
         entries.append(_entry(names, reason or "; ".join(strange), known, source))
     notes = [
         _note(source, unreadable, "cannot be understood, and so disable nothing"),
-        _note(source, strange_tags, "have a tag that means nothing here, which is ignored"),
+        _note(source, strange_tags, "have a tag that means nothing here, and count as without it"),
     ]
     return Known(tuple(entries), notes=tuple(filter(None, notes)))
 

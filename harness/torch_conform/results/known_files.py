@@ -61,7 +61,7 @@ def parse(text: str, source: str) -> Known:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{source}: not valid TOML: {error}") from None
     if (version := document.values.get("format", FORMAT)) != FORMAT:
-        raise document.error(f"format {version!r}; this version reads {FORMAT}")
+        raise document.error(f"format {version!r}; this version reads `format = {FORMAT}`")
     tables, supported = document.values.get("known", []), document.values.get("supported", {})
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise document.error("start each entry with [[known]], in double brackets")

@@ -25,12 +25,13 @@ def matches(pattern: str, text: str) -> bool:
 
 
 def matches_id(pattern: str, test_id: str) -> bool:
-    """The pattern may leave out leading folders."""
+    """The pattern may leave out leading folders, and then the file and the class."""
     # A pattern for all of a file's tests must not excuse the file's failing to import.
     if pattern.endswith("*") and "::" not in test_id:
         return False
     path = test_id.partition("::")[0]
     starts = [0, *(slash.end() for slash in re.finditer("/", path))]
+    starts += [colons.end() for colons in re.finditer("::", test_id.partition("[")[0])]
     return any(matches(pattern, test_id[start:]) for start in starts)
 
 

@@ -9,7 +9,8 @@ _DETAILS = re.compile(r"; worst at .*| Did you mean.*")
 _VARYING = re.compile(
     r"""
     (?<![\w.])(?:[\w.~-]*/)+[\w.-]+\.\w+(?::\d+)? | (?<![\w.])(?:/[\w.-]+){2,}  # a path
-    | (?<![\w.])[-+]?(?:\d(?:[\w]|[.,]\d|(?<=e)[-+])*|nan\b|inf\b)              # a number
+    | (?<![\w.])(?<![Cc]ode\ )(?<![Cc]ode\ is\ )(?<![Ee]rrno\ )  # but for an error's code,
+      [-+]?(?:\d(?:[\w]|[.,]\d|(?<=e)[-+])*|nan\b|inf\b)         # any number
     """,
     re.VERBOSE,
 )

@@ -5,9 +5,11 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from torch_conform.errors import UsageError
 from torch_conform.options import DeviceChoice, Selection
 from torch_conform.results import known_files
 from torch_conform.results.known import Known
+from torch_conform.results.subjects import DTYPES
 from torch_conform.runner import plan, targets
 from torch_conform.runner.machine import Limits, Setup
 from torch_conform.worker.protocol import Filter, SourceFile
@@ -51,6 +53,11 @@ class Request:
             scheduler=arguments.scheduler,
             keep_going=bool(arguments.keep_going),
         )
+
+    def __post_init__(self) -> None:
+        for name in self.setup.choice.required:
+            if name in DTYPES and not self.known.supported.has_dtype(name):
+                raise UsageError(f"--require {name}: [supported] leaves it out, so it is skipped")
 
     def selected(self) -> dict[str, Any]:
         """All that decides which tests run on which inputs, as the journal keeps it."""

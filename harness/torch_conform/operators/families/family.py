@@ -12,7 +12,7 @@ from torch_conform.operators.values import Style
 Recipe = Callable[..., Call]
 
 NAN = (math.nan,)
-NAN_AND_INFINITIES = (math.nan, math.inf, -math.inf)
+NAN_AND_INFINITIES = (math.nan, math.inf, -math.inf, -math.nan)
 
 
 @dataclass(frozen=True)

@@ -28,12 +28,14 @@ POOLING = Family(
             _image(2, 2, 1),
             lambda t: call(t(2, 3, 8, 9), 3, 2, 1, ceil_mode=True, count_include_pad=False),
             lambda t: call(t(1, 2, 64, 64), 64),
+            lambda t: call(t(2, 3, 8, 9), 2, divisor_override=3),
         ],
         "F.max_pool2d": [
             _image(2, 2, 1),
             lambda t: call(t(2, 3, 8, 9), 3, 2, 1, ceil_mode=True, return_indices=True),
         ],
-        "F.avg_pool3d F.max_pool3d": [_volume(2)],
+        "F.avg_pool3d": [_volume(2), lambda t: call(t(1, 2, 4, 4, 5), 2, divisor_override=3)],
+        "F.max_pool3d": [_volume(2)],
         "F.adaptive_avg_pool1d F.adaptive_max_pool1d": [_signal(2)],
         "F.adaptive_avg_pool2d F.adaptive_max_pool2d": [
             _image((2, 2)),
@@ -73,7 +75,9 @@ def _statistics(t: Draw, channels: int) -> list[Any]:
 
 def _batch_norm(t: Draw, *shape: int, training: bool) -> Call:
     c = shape[1]
-    return call(t(*shape), *_statistics(t, c), t(c), t(c), training=training, momentum=0.25)
+    return call(
+        t(*shape), *_statistics(t, c), t(c), t(c), training=training, momentum=0.25, eps=1e-5
+    )
 
 
 NORMALISATION = Family(
@@ -89,7 +93,7 @@ NORMALISATION = Family(
         "F.rms_norm": [lambda t, rows=5, n=37: call(t(rows, n), (n,), t(n), eps=1e-6)],
         "F.group_norm": [
             lambda t, b=2, c=3, n=9: call(t(b, 2 * c, n + 1), 2, t(2 * c), t(2 * c)),
-            lambda t: call(t(2, 6, 4, 5), 3, t(6), t(6)),
+            lambda t: call(t(2, 6, 4, 5), 3, t(6), t(6), eps=1e-5),
         ],
         "F.batch_norm": [
             lambda t, b=2, c=3, n=9: _batch_norm(t, b, c, n + 2, training=True),
@@ -98,7 +102,7 @@ NORMALISATION = Family(
             lambda t: _batch_norm(t, 4, 8, 5, 6, training=False),
         ],
         "F.instance_norm": [
-            lambda t, b=2, c=3, n=9: call(t(b, c, n + 2), weight=t(c), bias=t(c)),
+            lambda t, b=2, c=3, n=9: call(t(b, c, n + 2), weight=t(c), bias=t(c), eps=1e-5),
             lambda t: call(t(2, 3, 4, 5), *_statistics(t, 3)),
         ],
         "F.normalize": [lambda t, rows=5, n=37: call(t(rows, n))],

@@ -1,20 +1,12 @@
 """Indexing, copies, casts and factories."""
 
-import torch
-
 from torch_conform.operators import values
 from torch_conform.operators.calls import call
 from torch_conform.operators.families.family import Family, Recipe
-from torch_conform.operators.values import Draw
-
-
-def _thrice(t: Draw, size: int) -> torch.Tensor:
-    """Indices that each come three times, so that additions collide."""
-    return t.shuffled(size).repeat(3)
 
 
 def _scattered(how: str) -> list[Recipe]:
-    return [lambda t, n=9: call(t(n), 0, _thrice(t, n), t(3 * n), how)]
+    return [lambda t, n=9: call(t(n), 0, t.thrice(n), t(3 * n), how)]
 
 
 def _padded(mode: str) -> list[Recipe]:
@@ -46,12 +38,12 @@ INDEXING = Family(
         ],
         "index_put": [
             lambda t, n=9, width=7: call(t(n, width), (t.shuffled(n),), t(n, width)),
-            lambda t, n=9: call(t(n), (_thrice(t, n),), t(3 * n), accumulate=True),
+            lambda t, n=9: call(t(n), (t.thrice(n),), t(3 * n), accumulate=True),
         ],
         "put": [lambda t, n=9: call(t(n, 2), t.shuffled(2 * n)[:n].clone(), t(n))],
         "index_add": [
             lambda t, n=9, width=7: call(t(n, width), 0, t.shuffled(n), t(n, width)),
-            lambda t, n=9: call(t(n), 0, _thrice(t, n), t(3 * n), alpha=t.number(2.5)),
+            lambda t, n=9: call(t(n), 0, t.thrice(n), t(3 * n), alpha=t.number(2.5)),
         ],
         "index_copy": [lambda t, n=9, width=7: call(t(n, width), 0, t.shuffled(n), t(n, width))],
         "index_fill": [lambda t, n=9, width=7: call(t(n, width), 0, t.index(n, 3), t.number(2.5))],
@@ -69,7 +61,7 @@ INDEXING = Family(
         "repeat_interleave": [lambda t, n=9: call(t(n, 2), t.index(3, n), 0)],
         "F.embedding": [
             lambda t, n=9, width=7: call(t(n, width), t.index(n, 2, 3)),
-            lambda t, n=9: call(t(n, 2), _thrice(t, n), padding_idx=0),
+            lambda t, n=9: call(t(n, 2), t.thrice(n), padding_idx=0),
         ],
         "F.embedding_bag": [
             lambda t, n=9, width=7: call(t(n, width), t.index(n, 2, 3), mode="mean"),

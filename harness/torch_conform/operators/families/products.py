@@ -37,7 +37,7 @@ MATMUL = Family(
             ),
             lambda t: call(t(2, 64, 64), t(2, 64, 64), t(2, 64, 64), beta=0),
         ],
-        "addbmm": [lambda t, m=5, k=19, n=7: call(t(m, n), t(2, m, k), t(2, k, n))],
+        "addbmm": [lambda t, b=2, m=5, k=19, n=7: call(t(m, n), t(b, m, k), t(b, k, n))],
         "mv": [lambda t, m=5, k=37: call(t(m, k), t(k))],
         "addmv": [
             lambda t, m=5, k=37: call(t(m), t(m, k), t(k), beta=t.number(2.5)),
