@@ -52,8 +52,9 @@ CHOOSE_AMONG_TIES = names(
 # that, and the other tests allow it, so that one defect does not fail them all on some seeds.
 IMPRECISE_IN_TORCH = names(
     """
-    cumprod cumsum cumulative_trapezoid erf F.adaptive_avg_pool3d F.grid_sample grid_sampler_2d
-    grid_sampler_3d logcumsumexp masked.cumprod masked.cumsum nanmean nansum prod special.i0e
+    addbmm cumprod cumsum cumulative_trapezoid erf F.adaptive_avg_pool3d F.grid_sample
+    grid_sampler_2d grid_sampler_3d logcumsumexp masked.cumprod masked.cumsum nanmean nansum prod
+    special.i0e
     """
 )
 

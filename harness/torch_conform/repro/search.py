@@ -33,6 +33,7 @@ class Failure:
     sketch: Sketch
     symptom: str
     lines: list[str]
+    expects_nan: bool = False
 
 
 def reproducer(folder: Path, choice: DeviceChoice, kind: str, device: str, may_fork: bool) -> str:
@@ -93,7 +94,9 @@ def _attempt(
     for observation, actual in zip(program.observations, observed.values, strict=True):
         if difference(actual, wanted := observation.wanted(actual)):
             ending = script.check(observation.expression, actual, wanted)
-            return Failure(sketch, "is wrong", [*program.lines, *ending])
+            return Failure(
+                sketch, "is wrong", [*program.lines, *ending], bool(wanted.value.isnan().any())
+            )
     return None
 
 
@@ -107,6 +110,8 @@ def _shrunk(laboratory: Laboratory, failure: Failure) -> Failure:
     candidates = shrink.plainer(failure.sketch)
     while time.monotonic() < deadline and (sketch := next(candidates, None)):
         plainer = _attempt(laboratory, sketch, tried)
-        if plainer and signature_of(plainer.symptom) == symptom:
+        # A case so small that its answer is NaN would show some other defect.
+        is_alike = plainer and plainer.expects_nan <= failure.expects_nan
+        if plainer and is_alike and signature_of(plainer.symptom) == symptom:
             failure, candidates = plainer, shrink.plainer(sketch)
     return failure
