@@ -72,7 +72,7 @@ MORE_ULPS = dict.fromkeys(names("_histogramdd_from_bin_cts histogram igamma igam
 # These begin the names of functions that are differences of terms near 1 or larger, so that their
 # error near a zero is absolute.
 CANCELLING = (
-    *("digamma", "igammac", "lgamma", "mvlgamma"),
+    *("_linear_cross_entropy", "digamma", "igammac", "lgamma", "mvlgamma"),
     *("special_airy", "special_bessel", "special_spherical"),
     *("special_chebyshev", "special_shifted", "special_laguerre", "special_legendre"),
 )
