@@ -10,7 +10,13 @@ from torch_conform import requires, run_tests
 from torch_conform.operators import checks, hostile, plan, scalars
 from torch_conform.operators.families import family_of
 from torch_conform.operators.families.movement import INDEXING
-from torch_conform.operators.judges import CORRECTLY_ROUNDED, KEEP_LAYOUT, READ_STORAGE, VIEWS
+from torch_conform.operators.judges import (
+    CORRECTLY_ROUNDED,
+    KEEP_LAYOUT,
+    MASK_THEIR_GRADIENT,
+    READ_STORAGE,
+    VIEWS,
+)
 from torch_conform.operators.memory import Placement
 from torch_conform.operators.plan import for_each_operator
 from torch_conform.operators.values import EVERY_DTYPE, EVERY_FLOAT, INTEGERS
@@ -90,6 +96,12 @@ def test_special_values(subject):
     checks.check_every_form(subject, hostile.special_values(subject))
 
 
+@for_each_operator((), (float32,), (float32,), where=lambda op: op.name in MASK_THEIR_GRADIENT)
+def test_special_gradients(subject):
+    """Where an operator passes no gradient, it passes no NaN or infinity either."""
+    checks.check_every_form(subject, hostile.special_gradients(subject))
+
+
 @for_each_operator(
     EVERY_FLOAT, backward=(float32, bfloat16), full=EVERY_FLOAT, where=hostile.has_hard_values
 )
@@ -106,7 +118,9 @@ def test_rounding_ties(subject):
     checks.check_correct_rounding(subject, hostile.rounding_ties(subject))
 
 
-@for_each_operator((float32, int64), backward=(float32,), full=(float32, int64), where=indexes)
+@for_each_operator(
+    (float32, float16, int64), backward=(float32,), full=(float32, float16, int64), where=indexes
+)
 def test_indices(subject):
     """Indices may count from the end, and hundreds may name one element."""
     checks.check_every_form(subject, hostile.indices(subject))

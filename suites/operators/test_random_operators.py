@@ -74,11 +74,12 @@ FUNCTIONS = {
     "multinomial": (lambda x: WEIGHTS.to(x).multinomial(x.numel(), replacement=True), weighted),
     "nn.functional.dropout": (lambda x: F.dropout(filled(x, 3), 0.25), either(0, 4, 0.25)),
     "nn.functional.dropout2d": (
-        lambda x: F.dropout2d(filled(x, 3).view(1, -1, 1, 1), 0.25),
+        lambda x: F.dropout2d(filled(x, 3).view(len(x) if x.dim() > 1 else 1, -1, 1, 1), 0.25),
         either(0, 4, 0.25),
     ),
     "nn.functional.rrelu": (lambda x: F.rrelu(filled(x, -4), 0.25, 1, True), uniform(-4, -1)),
 }
+INTEGRAL = ("bernoulli", "geometric", "randint_like")
 RARE = {
     "bernoulli": lambda x: x.bernoulli_(0.001),
     "bernoulli.tensor": lambda x: torch.bernoulli(filled(x, 0.001)),
@@ -133,6 +134,12 @@ def test_seed_controls_the_draws(entry, dtype, device):
     assert_equal(again, first, "the draws after the same seed", exact=True)
     assert not torch.equal(first[0], first[1]), "two successive calls gave the same draws"
     assert not torch.equal(first[0], other[0]), "two seeds gave the same draws"
+
+
+@parametrize(dtype=[torch.int64, torch.int32])
+@parametrize(entry=named({name: IN_PLACE[name] for name in INTEGRAL}))
+def test_distribution_of_integers(entry, dtype, device):
+    assert_distributed_as(drawn(entry[0], COUNT, dtype, device), entry[1])
 
 
 @parametrize(entry=EVERY)

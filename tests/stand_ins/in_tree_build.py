@@ -44,7 +44,7 @@ def stream_or_event():
 
 register()
 # These need an allocator or a generator in C++.
-for name in ("memory_stats", "generator", "storage_resize", "pinned_memory"):
+for name in ("memory_stats", "generator", "storage_resize", "pinned_memory", "sparse"):
     PROBES[name] = lambda target: None
 Adapter.device = lambda self, card: torch.device("sim", 0)
 module = getattr(torch, {"rocm": "cuda"}.get(BUILD, BUILD))

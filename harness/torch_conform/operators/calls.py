@@ -1,7 +1,9 @@
 """The arguments of one call of an operator."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from enum import Enum
 from functools import cached_property
 from typing import Any, Self
 
@@ -33,6 +35,31 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     return function(tree)
 
 
+class Gradient(Enum):
+    """What the backward pass is sent. A `sum` of the result sends an expanded one."""
+
+    ORDINARY = "ordinary"
+    POSITIVE = "positive"
+    NOT_FINITE = "not finite"
+    EXPANDED = "expanded"
+    EXPANDED_FIRST = "expanded along its first dimension"
+    EXPANDED_LAST = "expanded along its last dimension"
+
+    @property
+    def is_expanded(self) -> bool:
+        return self.value.startswith("expanded")
+
+    def made_from(self, values: Tensor) -> Tensor:
+        if self is Gradient.NOT_FINITE:
+            values.view(-1)[::3], values.view(-1)[1::3] = math.inf, math.nan
+        if not self.is_expanded or not values.numel():
+            return values
+        dims = list(range(values.dim()))
+        chosen = {Gradient.EXPANDED_FIRST: dims[:1], Gradient.EXPANDED_LAST: dims[-1:]}
+        kept = tuple(slice(1 if dim in chosen.get(self, dims) else None) for dim in dims)
+        return values[kept].clone().expand(values.shape)
+
+
 @dataclass(frozen=True)
 class Call:
     """Its tensors are on the CPU and are never written to. Each run gets copies."""
@@ -42,8 +69,7 @@ class Call:
     note: str = ""  # what is hostile about it
     free: tuple[int, ...] = ()  # the tensors that may hold any values, as an index may not
     on_host: tuple[int, ...] = ()  # the tensors that stay on the CPU
-    expanded_gradient: bool = False
-    positive_gradient: bool = False
+    gradient: Gradient = Gradient.ORDINARY
     strains_precision: bool = False
 
     @cached_property

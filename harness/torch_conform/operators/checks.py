@@ -186,16 +186,20 @@ def check_aliasing(subject: Subject, calls: Iterable[Call]) -> None:
     __tracebackhide__ = True
     with _judging(subject):
         for trial in trials(subject, calls):
-            if (run := trial.check()) and trial.expected.has_values:
-                on_cpu = trial.prepare(PLAINLY, CPU)
-                trial.execute(on_cpu, CPU)
-                current_target().synchronize()  # a back end that records a graph ends it here
-                with trial.blamed(run):
-                    for (what, got), (_, wanted) in zip(
-                        _sharing(run), _sharing(on_cpu), strict=True
-                    ):
-                        assert_equal(got, wanted, what, exact=True)
+            _check_sharing(trial, PLAINLY)
+            if subject.op.name in judges.VIEWS - judges.READ_STORAGE:
+                _check_sharing(trial, Arrangement(operands={0: Placement.TRANSPOSED}))
             _check_out_as_operand(trial)
+
+
+def _check_sharing(trial: Trial, arrangement: Arrangement) -> None:
+    __tracebackhide__ = True
+    if (run := trial.check(arrangement)) and trial.expected.has_values:
+        trial.execute(on_cpu := trial.prepare(arrangement, CPU), CPU)
+        current_target().synchronize()  # a back end that records a graph ends it here
+        with trial.blamed(run):
+            for (what, got), (_, wanted) in zip(_sharing(run), _sharing(on_cpu), strict=True):
+                assert_equal(got, wanted, what, exact=True)
 
 
 def _sharing(run: Run) -> Iterator[tuple[str, Tensor]]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torch_conform.device import settings
 from torch_conform.operators import judges
-from torch_conform.operators.calls import Call, leaves
+from torch_conform.operators.calls import Call, Gradient, leaves
 from torch_conform.operators.catalog import Operator
 from torch_conform.operators.memory import with_storage
 from torch_conform.operators.values import Draw, is_inexact, one_sign, ordinary
@@ -96,10 +96,8 @@ class Expected:
         outcome.labels += [f"the gradient of operand {index}" for index in wanted]
 
     def _gradient_for(self, value: Tensor) -> Tensor:
-        if self.call.expanded_gradient:
-            return Draw(value.dtype)().expand(value.shape)  # as `.sum().backward()` sends
-        style = one_sign if self.call.positive_gradient else ordinary
-        return Draw(value.dtype, style=style)(*value.shape)
+        style = one_sign if self.call.gradient is Gradient.POSITIVE else ordinary
+        return self.call.gradient.made_from(Draw(value.dtype, style=style)(*value.shape))
 
     def _copy(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
         if self.op.name in judges.READ_STORAGE:
@@ -143,7 +141,7 @@ class Expected:
 
         lenient = self.op.name in judges.IMPRECISE_IN_TORCH and not self.call.strains_precision
         narrowest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
-        repeats = self.call.expanded_gradient or any(0 in t.stride() for t in self.call.tensors)
+        repeats = self.call.gradient.is_expanded or any(0 in t.stride() for t in self.call.tensors)
         return Estimate(compute, Model(narrowest, lenient, self.op.name in judges.FUSED, repeats))
 
 

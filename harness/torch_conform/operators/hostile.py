@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from torch_conform.operators import catalog, judges, values
-from torch_conform.operators.calls import Call, call, names
+from torch_conform.operators.calls import Call, Gradient, call, names
 from torch_conform.operators.catalog import Operator
 from torch_conform.operators.families import elementwise, family_of, recipes_of
 from torch_conform.operators.families.family import Recipe, sizes_of
@@ -134,8 +134,9 @@ _NOT_EXPANDED = judges.READ_STORAGE | names("linalg.tensorinv linalg.tensorsolve
 def expanded(subject: Subject) -> Calls:
     """Each free operand with a stride of 0, along its first dimension and along its last."""
     for plain in ordinary(subject):
-        if subject.backward:
-            yield replace(plain, expanded_gradient=True).noted("the gradient expanded")
+        for gradient in Gradient if subject.backward else ():
+            if gradient.is_expanded:
+                yield replace(plain, gradient=gradient).noted(f"the gradient {gradient.value}")
         for index in plain.free[:4] if subject.op.name not in _NOT_EXPANDED else ():
             tensor = plain.tensors[index].detach()
             wide = [dim for dim, size in enumerate(tensor.shape) if size > 1]
@@ -169,9 +170,14 @@ def special_values(subject: Subject) -> Calls:
                 sign = "-" * (math.isnan(special) and math.copysign(1, special) < 0)
                 note = f"{sign}{special} at the {where} place of operand {index}"
                 yield plain.with_tensor(index, changed).noted(note)
-        for index, special in itertools.product(small[:1], specials[::2]):
+        for index, special in itertools.product(small[:1], specials[:3]):
             filled = torch.full_like(plain.tensors[index], special)
             yield plain.with_tensor(index, filled).noted(f"all {special}")
+
+
+def special_gradients(subject: Subject) -> Calls:
+    for plain in ordinary(subject):
+        yield replace(plain, gradient=Gradient.NOT_FINITE).noted("the gradient not finite")
 
 
 def _every_special_pairing(subject: Subject) -> Calls:
@@ -204,7 +210,7 @@ def _in_each_style(subject: Subject) -> Calls:
         # So that a 16-bit sum in the backward pass stalls too.
         positive = style is values.one_sign and subject.dtype.itemsize == 2
         for made in _each_dimension(subject, LONG_SUM, style):
-            yield replace(made, positive_gradient=positive)
+            yield replace(made, gradient=Gradient.POSITIVE) if positive else made
 
 
 def rounding_ties(subject: Subject) -> Calls:

@@ -43,6 +43,14 @@ CORRECTLY_ROUNDED = names("__radd__ __rmul__ __rsub__ add mul rsub sub")
 # IEEE 754 also fixes the sign of a zero that these give.
 SIGN_THEIR_ZEROS = names("abs ceil copysign floor neg trunc")
 
+# Their backward pass selects, and does not multiply by a mask, so a dropped infinity leaves 0.
+MASK_THEIR_GRADIENT = names(
+    """
+    clamp clamp_max clamp_min F.hardshrink F.hardtanh F.relu F.relu6 F.softshrink F.threshold
+    masked_fill tril triu where
+    """
+)
+
 # Which of several equal elements gets the gradient is not defined.
 CHOOSE_AMONG_TIES = names(
     "cummax cummin kthvalue masked.median median msort nanmedian nanquantile quantile sort topk"

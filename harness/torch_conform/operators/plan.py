@@ -95,11 +95,12 @@ def _variants(scope: Scope, op: Operator) -> Iterator[tuple[torch.dtype, bool, s
         # CUDA's floats depend on the machine, but its integers do not.
         usual = [dtype for dtype in usual if is_inexact(dtype) or dtype in op.usual_dtypes]
         usual = usual[:1] if _is_rare(op) else usual
-        usual_backward = () if _has_no_backward_kernel(op) else scope.backward
+        usual_backward = () if scope.forward and _has_no_backward_kernel(op) else scope.backward
     for dtype in possible:
         is_smoke = scope.smoke and op.name in SMOKE and dtype is torch.float32
         first = "smoke" if is_smoke else "standard"
-        yield dtype, False, first if dtype in usual else "full"
+        if scope.forward:
+            yield dtype, False, first if dtype in usual else "full"
         if scope.backward and dtype in op.backward_dtypes and is_inexact(dtype):
             first = first if scope.forward is EVERY_DTYPE else "standard"
             yield dtype, True, first if dtype in usual_backward else "full"

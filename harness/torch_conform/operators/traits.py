@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_conform.operators.arrangement import Case, Form
+from torch_conform.operators.calls import Gradient
 from torch_conform.operators.memory import Placement
 from torch_conform.operators.values import is_inexact
 
@@ -50,7 +51,8 @@ def _layouts(case: Case) -> Iterator[str]:
         target = outer if arrangement.form is Form.OUT else operands[0]
         yield from (f"the target {oddity}" for oddity in target)
     elif case.backward:
-        outer += ["is expanded"] if case.call.expanded_gradient else []
+        outer += ["is expanded"] * case.call.gradient.is_expanded
+        outer += ["is not finite"] * (case.call.gradient is Gradient.NOT_FINITE)
         yield from (f"the incoming gradient {oddity}" for oddity in outer)
     for rank in range(2):
         yield from (f"an operand {odd[rank]}" for odd in operands if len(odd) > rank)

@@ -96,6 +96,8 @@ class Trial:
             self.judge(run)
             if self.expected.is_random:
                 self._check_replay(arrangement)
+            if self.call.on_host:
+                self._check_host_operands_are_read_at_once(arrangement)
         return run
 
     def prepare(self, arrangement: Arrangement, device: torch.device) -> Run:
@@ -222,6 +224,14 @@ class Trial:
             self.execute(run, self.device)
             draws.append([fetch(r) for r in run.outcome.results if isinstance(r, Tensor)])
         assert_equal(draws[1], draws[0], "a second call with the same seed", exact=True)
+
+    def _check_host_operands_are_read_at_once(self, arrangement: Arrangement) -> None:
+        __tracebackhide__ = True
+        self.execute(run := self.prepare(arrangement, self.device), self.device)
+        for index in self.call.on_host:
+            operand = run.operands[index].tensor
+            operand.copy_(poison(operand.shape, operand.dtype))
+        self.check_values(run.outcome.values)
 
     def _cpu_refuses(self, arrangement: Arrangement) -> bool:
         try:

@@ -21,6 +21,7 @@ _KINDS = {
     "tails": "a size is at the edge of a vector, warp or block",
     "empty": "an operand is empty",
     "special_values": "an operand holds NaN, an infinity or a signed zero",
+    "special_gradients": "the incoming gradient is not finite",
     "precision": "the values strain its precision",
     "indices": "the indices are negative or crowded",
     "rounding_ties": "a result lies halfway between two numbers",

@@ -9,13 +9,14 @@ from torch import Tensor
 
 from torch_conform.operators import judges
 from torch_conform.operators.arrangement import Form
+from torch_conform.operators.calls import Gradient
 from torch_conform.operators.catalog import Operator, operators
 from torch_conform.operators.expected import Expected
 from torch_conform.operators.memory import Placement, poison
 from torch_conform.oracle.reference import Reference
 from torch_conform.oracle.rounding import widened
 from torch_conform.repro.call_spelling import call_source
-from torch_conform.repro.sketch import ONES, Sketch, Watch, evaluated
+from torch_conform.repro.sketch import Sketch, Watch, evaluated
 from torch_conform.repro.spelling import UnspeakableError, tensor_source
 
 _STRIDED = """\
@@ -53,9 +54,7 @@ class _Expected(Expected):
         super().__init__(op, sketch.case.call, sketch.case.backward)
 
     def _gradient_for(self, value: Tensor) -> Tensor:
-        if self.call.expanded_gradient:
-            return torch.ones((), dtype=value.dtype).expand(value.shape)
-        return evaluated(self._formula, value)
+        return self.call.gradient.made_from(evaluated(self._formula, value))
 
 
 class Program:
@@ -154,7 +153,8 @@ class Program:
         sent = [f"sent{index}" for index in range(len(roots))]
         for name, (_, root) in zip(sent, roots, strict=True):
             gradient = self._expected._gradient_for(root)
-            formula = ONES if self._case.call.expanded_gradient else self._sketch.gradient
+            is_plain = self._case.call.gradient in (Gradient.ORDINARY, Gradient.POSITIVE)
+            formula = self._sketch.gradient if is_plain else None
             yield self._placed(name, gradient, self._case.arrangement.outer, formula)
         lists = ([name for name, _ in roots], self._differentiated(), sent)
         arguments = ", ".join(f"[{', '.join(names)}]" for names in lists)

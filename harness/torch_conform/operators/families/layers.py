@@ -26,12 +26,14 @@ POOLING = Family(
         "F.avg_pool1d F.max_pool1d": [_signal(3, 2, 1)],
         "F.avg_pool2d": [
             _image(2, 2, 1),
+            _image(3, 2, 1),
             lambda t: call(t(2, 3, 8, 9), 3, 2, 1, ceil_mode=True, count_include_pad=False),
             lambda t: call(t(1, 2, 64, 64), 64),
             lambda t: call(t(2, 3, 8, 9), 2, divisor_override=3),
         ],
         "F.max_pool2d": [
             _image(2, 2, 1),
+            _image(3, 2, 1),
             lambda t: call(t(2, 3, 8, 9), 3, 2, 1, ceil_mode=True, return_indices=True),
         ],
         "F.avg_pool3d": [_volume(2), lambda t: call(t(1, 2, 4, 4, 5), 2, divisor_override=3)],
@@ -122,15 +124,22 @@ SOFTMAX = Family(
     },
 )
 
+
+def _of_differences(**kwargs: Any) -> list[Recipe]:
+    return [
+        lambda t, rows=5, n=37: call(t(rows, n), t(rows, n)),
+        lambda t: call(t(2, 3, 4, 5), t(2, 3, 4, 5), reduction="none", **kwargs),
+    ]
+
+
 LOSS = Family(
     styles=(values.wide_spread, values.large_mean, values.tiny, values.halves),
     long_styles=(values.one_sign,),
     specials=NAN,
     recipes={
-        "F.huber_loss F.l1_loss F.mse_loss F.smooth_l1_loss": [
-            lambda t, rows=5, n=37: call(t(rows, n), t(rows, n)),
-            lambda t: call(t(2, 3, 4, 5), t(2, 3, 4, 5), reduction="none"),
-        ],
+        "F.l1_loss F.mse_loss": _of_differences(),
+        "F.huber_loss": _of_differences(delta=0.75),
+        "F.smooth_l1_loss": _of_differences(beta=0.75),
         "F.cross_entropy F.nll_loss": [
             lambda t, rows=5, classes=37: call(t(rows, classes), t.index(classes, rows)),
             lambda t: call(t(2, 3, 4, 5), t.index(3, 2, 4, 5), ignore_index=1, reduction="none"),

@@ -90,11 +90,21 @@ COPY = Family(
             lambda t, n=5: call([t(2, 3), t(n, 3)], 0),
             lambda t: call([t(2, 3, 4, 5), t(2, 1, 4, 5)], 1),
             lambda t: call([t(2) for _ in range(130)]),
+            lambda t: call([t(3, 4)]),
         ],
-        "stack": [lambda t, rows=5, n=37: call([t(rows, n), t(rows, n)], 1)],
+        "stack": [
+            lambda t, rows=5, n=37: call([t(rows, n), t(rows, n)], 1),
+            lambda t: call([t(3, 4)]),
+        ],
         "flip": [lambda t, rows=5, n=37: call(t(rows, n), (0, 1))],
-        "roll": [lambda t, rows=5, n=37: call(t(rows, n), (1, -3), (0, 1))],
-        "repeat tile": [lambda t, rows=5, n=37: call(t(rows, n), (2, 1))],
+        "roll": [
+            lambda t, rows=5, n=37: call(t(rows, n), (1, -3), (0, 1)),
+            lambda t: call(t(3, 4), 0, 1),
+        ],
+        "repeat tile": [
+            lambda t, rows=5, n=37: call(t(rows, n), (2, 1)),
+            lambda t: call(t(3, 4), (1, 1)),
+        ],
         "tril triu": [
             lambda t, rows=5, n=37: call(t(rows, n), n - rows),
             lambda t: call(t(2, 3, 4, 5)),
@@ -103,7 +113,10 @@ COPY = Family(
         "narrow_copy": [lambda t, rows=5, n=37: call(t(rows, n + 1), 1, 1, n)],
         "slice_scatter": [lambda t, rows=5, n=9: call(t(rows, 2 * n), t(rows, n), 1, 0, None, 2)],
         "diag_embed": [lambda t, rows=5: call(t(rows, 2))],
-        "constant_pad_nd": [lambda t, rows=5, n=37: call(t(rows, n), (1, 2), t.number(2.5))],
+        "constant_pad_nd": [
+            lambda t, rows=5, n=37: call(t(rows, n), (1, 2), t.number(2.5)),
+            lambda t: call(t(3, 4), (0, 0)),
+        ],
         "F.pad.constant": [lambda t, rows=5, n=37: call(t(rows, n), (2, 1, 0, 1))],
         **{f"F.pad.{mode}": _padded(mode) for mode in ("circular", "reflect", "replicate")},
         "F.pixel_shuffle": [lambda t, b=2, c=3, w=5: call(t(b, 4 * c, 1, w), 2)],

@@ -131,6 +131,9 @@ SEARCH = Family(
         "bucketize": [lambda t, queries=37, n=5: call(t(queries), t.ascending(n))],
         "isin": [lambda t, n=37, members=5: call(t(n), t(members))],
         "bincount": [lambda t, n=37, bins=5: call(t.index(bins, n).to(t.dtype))],
-        "histc": [lambda t, n=37: call(t.index(8, n).to(t.dtype) + 0.5, 8, 0, 8)],
+        "histc": [
+            lambda t, n=37: call(t.index(8, n).to(t.dtype) + 0.5, 8, 0, 8),
+            lambda t: call(t.index(100, 999).to(t.dtype) + 0.5, 100, 0, 100),
+        ],
     },
 )
