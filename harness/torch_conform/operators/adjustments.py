@@ -18,7 +18,7 @@ _LOSE_DIGITS_NEAR_ZERO = [f"special.shifted_chebyshev_polynomial_{kind}" for kin
 def adjusted(op: Operator, call: Call, backward: bool) -> Call:
     if not call.tensors and "device" not in call.kwargs and op.name != "broadcast_shapes":
         call = replace(call, kwargs={**call.kwargs, "device": "cpu"})
-    if op.name == "tensor_split":
+    if op.name == "tensor_split" and len(call.tensors) > 1:
         call = replace(call, on_host=(1,))
     if op.base_name == "linalg.lstsq":
         # The one driver that is not the CPU's alone.

@@ -133,7 +133,7 @@ SEARCH = Family(
         "bincount": [lambda t, n=37, bins=5: call(t.index(bins, n).to(t.dtype))],
         "histc": [
             lambda t, n=37: call(t.index(8, n).to(t.dtype) + 0.5, 8, 0, 8),
-            lambda t: call(t.index(100, 999).to(t.dtype) + 0.5, 100, 0, 100),
+            lambda t: call(t.index(64, 999).to(t.dtype) + 0.5, 64, 0, 64),
         ],
     },
 )
