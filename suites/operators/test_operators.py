@@ -15,6 +15,7 @@ from torch_conform.operators.judges import (
     KEEP_LAYOUT,
     MASK_THEIR_GRADIENT,
     READ_STORAGE,
+    TAKE_A_DTYPE,
     VIEWS,
 )
 from torch_conform.operators.memory import Placement
@@ -126,6 +127,12 @@ def test_indices(subject):
     checks.check_every_form(subject, hostile.indices(subject))
 
 
+@for_each_operator(EVERY_FLOAT[:3], full=EVERY_FLOAT[:3], where=lambda op: op.name in TAKE_A_DTYPE)
+def test_wider_dtype(subject):
+    """With `dtype=`, the operand is widened first, and the result has all of that dtype's digits."""
+    checks.check_every_form(subject, scalars.wider_dtype(subject))
+
+
 @for_each_operator((int64, int32, uint8), full=INTEGERS, where=family_of)
 def test_wide_integers(subject):
     """Integers keep all of their digits, which a float or a narrower integer would not."""
@@ -144,7 +151,7 @@ def test_call_history(subject):
     checks.check_in_sequence(subject, scalars.nearby(subject))
 
 
-@for_each_operator((float32,), full=(float32, int64, complex64))
+@for_each_operator((float32, int64), full=(float32, int64, complex64))
 def test_aliasing(subject):
     """A view shares memory with its base, both ways, and any other result shares none."""
     checks.check_aliasing(subject, chain(hostile.ordinary(subject), hostile.degenerate(subject)))

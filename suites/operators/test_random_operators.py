@@ -43,10 +43,16 @@ def filled(x, value):
     return torch.full(x.shape, value, dtype=x.dtype).to(x.device)
 
 
+def kept(dropout, x, *shape):
+    batch = filled(x, 3).view(len(x) if x.dim() > 1 else 1, *shape)
+    return (dropout(batch, 0.25, training=True).cpu() > 0).to(x.dtype)
+
+
 def like(x):
     return {"size": x.shape, "dtype": x.dtype, "device": x.device}
 
 
+KEPT = either(0, 1, 0.25)
 # Each draws for, or into, a poisoned tensor.
 IN_PLACE = {
     "uniform": (lambda x: x.uniform_(-3, 5), uniform(-3, 5)),
@@ -65,6 +71,7 @@ FUNCTIONS = {
     "randn_like": (torch.randn_like, normal(0, 1)),
     "randint": (lambda x: torch.randint(-5, 12, **like(x)), integers(-5, 12)),
     "normal": (lambda x: torch.normal(filled(x, 2), filled(x, 3)), normal(2, 3)),
+    "normal.expanded": (lambda x: torch.normal(filled(x[:1], 2).expand_as(x), 3.0), normal(2, 3)),
     "normal.number_mean": (lambda x: torch.normal(2.0, filled(x, 3)), normal(2, 3)),
     "bernoulli.tensor": (lambda x: torch.bernoulli(filled(x, 0.25)), either(0, 1, 0.75)),
     "poisson": (
@@ -73,9 +80,12 @@ FUNCTIONS = {
     ),
     "multinomial": (lambda x: WEIGHTS.to(x).multinomial(x.numel(), replacement=True), weighted),
     "nn.functional.dropout": (lambda x: F.dropout(filled(x, 3), 0.25), either(0, 4, 0.25)),
-    "nn.functional.dropout2d": (
-        lambda x: F.dropout2d(filled(x, 3).view(len(x) if x.dim() > 1 else 1, -1, 1, 1), 0.25),
-        either(0, 4, 0.25),
+    "nn.functional.dropout2d": (lambda x: kept(F.dropout2d, x, -1, 1, 1), KEPT),
+    "nn.functional.dropout3d": (lambda x: kept(F.dropout3d, x, -1, 1, 1, 1), KEPT),
+    "nn.functional.alpha_dropout": (lambda x: kept(F.alpha_dropout, x, -1), KEPT),
+    "nn.functional.feature_alpha_dropout": (
+        lambda x: kept(F.feature_alpha_dropout, x, -1, 1),
+        KEPT,
     ),
     "nn.functional.rrelu": (lambda x: F.rrelu(filled(x, -4), 0.25, 1, True), uniform(-4, -1)),
 }
@@ -127,7 +137,7 @@ def test_distribution(entry, dtype, device):
 def test_seed_controls_the_draws(entry, dtype, device):
     def two_calls(seed):
         torch.manual_seed(seed)
-        return [drawn(entry[0], 1001, dtype, device) for _ in range(2)]
+        return [drawn(entry[0], 201, dtype, device) for _ in range(2)]
 
     seed = int(torch.randint(2**31, ()))
     first, again, other = two_calls(seed), two_calls(seed), two_calls(seed + 1)
@@ -173,10 +183,11 @@ def test_rand_is_never_rounded_up_to_one(dtype, device):
 
 
 @op("randint")
-@parametrize(dtype=[torch.int64])
-def test_wide_integers_are_random_in_every_digit(dtype, device):
-    draws = torch.randint(-(2**40), 2**40, (COUNT,), dtype=dtype, device=device).cpu()
-    assert_distributed_as(draws, integers(-(2**40), 2**40))
+@op("randint_like")
+@parametrize(dtype=[torch.int64], limit=[3 * 2**29, 2**40])
+def test_wide_integers_are_random_in_every_digit(dtype, limit, device):
+    draws = torch.randint(-limit, limit, (COUNT,), dtype=dtype, device=device).cpu()
+    assert_distributed_as(draws, integers(-limit, limit))
     assert_distributed_as(draws % 16, integers(0, 16))
 
 

@@ -15,6 +15,7 @@ from torch_conform.operators import adjustments, judges, trail
 from torch_conform.operators.arrangement import PLAINLY, Arrangement, Form
 from torch_conform.operators.calls import Call
 from torch_conform.operators.expected import NotApplicableError
+from torch_conform.operators.families import elementwise, family_of
 from torch_conform.operators.hostile import Subject
 from torch_conform.operators.memory import CPU, Placement, fetch, poison_free_memory
 from torch_conform.operators.trial import Run, Trial
@@ -221,7 +222,8 @@ def _sharing(run: Run) -> Iterator[tuple[str, Tensor]]:
 def _check_out_as_operand(trial: Trial) -> None:
     """An elementwise operator may write over any operand of the result's shape."""
     __tracebackhide__ = True
-    if not trial.op.domains or not trial.allows(Form.OUT) or len(trial.expected.values) > 1:
+    is_elementwise = family_of(trial.op) is elementwise.ELEMENTWISE
+    if not is_elementwise or not trial.allows(Form.OUT) or len(trial.expected.values) > 1:
         return
     (result,) = trial.expected.values
     for index, tensor in enumerate(trial.call.tensors):

@@ -113,9 +113,16 @@ class Expected:
     def _with_written(self, outcome: Outcome, operands: list[Tensor]) -> list[Tensor]:
         return outcome.values + [operands[index] for index in self.written]
 
+    def _widens_first(self) -> bool:
+        asked, given = self.call.kwargs.get("dtype"), self.call.tensors[0].dtype
+        are_floats = asked and asked.is_floating_point and given.is_floating_point
+        return bool(are_floats and asked.itemsize > given.itemsize and not self.backward)
+
     def _estimate(self) -> Estimate | None:
         """None where the CPU's own result is the exact answer."""
         tensors = [*self.call.tensors, *self.plain.results]
+        if self.op.name in judges.TAKE_A_DTYPE and self._widens_first():
+            tensors = self.plain.results
         dtypes = [t.dtype.to_real() for t in tensors if _is_inexact_tensor(t)]
         if not dtypes or not self.has_values or self.op.name in judges.IN_OWN_DTYPE:
             return None

@@ -10,12 +10,15 @@ import torch
 from torch_conform.operators import catalog, judges, values
 from torch_conform.operators.calls import Call, Gradient, call, names
 from torch_conform.operators.catalog import Operator
-from torch_conform.operators.families import elementwise, family_of, recipes_of
+from torch_conform.operators.families import elementwise, family_of, recipes_of, reductions
 from torch_conform.operators.families.family import Recipe, sizes_of
 from torch_conform.operators.values import Draw, Style
 
 LONG = 2**16 + 67
 LONG_SUM = 4099
+# These combine the results of blocks, and there may be more than a block of those.
+_IN_TWO_PASSES = (reductions.REDUCTION, reductions.SPREAD, reductions.SCAN)
+_MANY_BLOCKS = 2**19 + 67
 # Just under, at and over the widths of vectors, warps and blocks.
 TAILS = (1, 7, 16, 17, 31, 32, 33, 63, 64, 65, 127, 129, 256, 257, 513, 1023, 2049)
 # For each of those widths, still one size a little under, at and over a multiple of it.
@@ -92,7 +95,11 @@ def _each_dimension(subject: Subject, size: int, style: Style = values.ordinary)
 
 
 def long_dimensions(subject: Subject) -> Calls:
-    return _each_dimension(subject, LONG)
+    yield from _each_dimension(subject, LONG)
+    if family_of(subject.op) in _IN_TWO_PASSES and not subject.backward:
+        for recipe in subject.recipes:
+            if list(sizes_of(recipe)) == ["n"]:
+                yield from subject.made(recipe, n=_MANY_BLOCKS)
 
 
 def tails(subject: Subject) -> Calls:
@@ -113,6 +120,10 @@ def empties(subject: Subject) -> Calls:
     for recipe in subject.recipes:
         for name in sizes_of(recipe):
             yield from subject.made(recipe, **{name: 0})
+    for plain in ordinary(subject):
+        for index, tensor in enumerate(plain.tensors):
+            if index not in plain.free and tensor.dtype is torch.int64 and tensor.dim():
+                yield plain.with_tensor(index, tensor[:0].clone()).noted("no indices")
 
 
 def degenerate(subject: Subject) -> Calls:

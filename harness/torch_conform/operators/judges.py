@@ -51,6 +51,8 @@ MASK_THEIR_GRADIENT = names(
     """
 )
 
+TAKE_A_DTYPE = names("cumprod cumsum linalg.vector_norm log_softmax mean nansum prod softmax sum")
+
 # Which of several equal elements gets the gradient is not defined.
 CHOOSE_AMONG_TIES = names(
     "cummax cummin kthvalue masked.median median msort nanmedian nanquantile quantile sort topk"

@@ -11,7 +11,7 @@ import torch
 from torch_conform.operators import values
 from torch_conform.operators.calls import Call, leaves, names
 from torch_conform.operators.catalog import Operator
-from torch_conform.operators.families import elementwise, family_of
+from torch_conform.operators.families import elementwise, family_of, layers
 from torch_conform.operators.families.family import sizes_of
 from torch_conform.operators.hostile import Calls, Subject, ordinary
 from torch_conform.operators.values import Draw, is_inexact
@@ -29,6 +29,7 @@ _TAKE_HOST_SCALARS = _SCALE | names(
 _ZERO_IS_ORDINARY = names(
     "addmm addmv baddbmm constant_pad_nd full full_like index_add index_fill scalar_tensor scatter"
 )
+_WITH_TINY_SCALARS = (elementwise.ELEMENTWISE, layers.NORMALISATION)
 _OTHER_DTYPES = (torch.float32, torch.float16, torch.int64, torch.int32, torch.uint8, torch.bool)
 _ON_HOST = "a 0-dim CPU operand at an offset"
 
@@ -109,6 +110,12 @@ def _second_operands(subject: Subject, plain: Call) -> Calls:
             yield with_operands("mixed dtypes", first, Draw(other)(*first.shape, domain=right))
 
 
+def wider_dtype(subject: Subject) -> Calls:
+    wider = torch.float32 if subject.dtype.itemsize == 2 else torch.float64
+    for plain in ordinary(subject):
+        yield replace(plain, kwargs={**plain.kwargs, "dtype": wider}).noted(f"dtype={wider}")
+
+
 def long_scalars(subject: Subject) -> Calls:
     """With digits that only float64 holds, which a kernel's float32 argument would drop."""
     is_wanted = subject.dtype is torch.float64 and _may_change_scalars(subject)
@@ -133,7 +140,8 @@ def nearby(subject: Subject) -> Calls:
             yield from _nearby_scalars(subject, plain, position, value)
             yield _with_leaf(plain, position, 2 * value + 0.125).noted("after another scalar")
         for position, value in _numbers(plain, int) if has_scalars and plain.tensors else ():
-            yield _with_leaf(plain, position, value + 1).noted(f"{value + 1} after {value}")
+            for other in {value + 1, -value} - {value}:
+                yield _with_leaf(plain, position, other).noted(f"{other} after {value}")
     for recipe in subject.recipes:
         yield from (again.noted("new values") for _ in range(2) for again in subject.made(recipe))
         if len(sizes := sizes_of(recipe)) > 1:
@@ -150,7 +158,7 @@ def _nearby_scalars(subject: Subject, plain: Call, position: int, value: float) 
     for factor in (1, 1 + 2**-8, 1 + 2**-16):
         near = torch.tensor(value * factor, dtype=subject.dtype).item()
         yield _with_leaf(plain, position, near).noted(f"{near!r} after a nearby scalar")
-    if subject.op.name in _ZERO_IS_ORDINARY or family_of(subject.op) is elementwise.ELEMENTWISE:
+    if subject.op.name in _ZERO_IS_ORDINARY or family_of(subject.op) in _WITH_TINY_SCALARS:
         # Beside ordinary values, a tiny scalar would be lost in rounding.
         small = plain.with_tensors(
             (t.detach() * 2.0**-23).requires_grad_(t.requires_grad) if i in plain.free else t

@@ -22,6 +22,7 @@ _KINDS = {
     "empty": "an operand is empty",
     "special_values": "an operand holds NaN, an infinity or a signed zero",
     "special_gradients": "the incoming gradient is not finite",
+    "wider_dtype": "it is given a wider dtype=",
     "precision": "the values strain its precision",
     "indices": "the indices are negative or crowded",
     "rounding_ties": "a result lies halfway between two numbers",

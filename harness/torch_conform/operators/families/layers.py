@@ -20,6 +20,10 @@ def _volume(*args: Any, **kwargs: Any) -> Recipe:
     return lambda t, c=3, d=4: call(t(1, c, d + 1, 2, 2), *args, **kwargs)
 
 
+def _unchanged(mode: str) -> Recipe:
+    return lambda t: call(t(2, 3, 4, 5), size=(4, 5), mode=mode)
+
+
 POOLING = Family(
     styles=(values.negative, values.huge, values.halves),
     recipes={
@@ -43,6 +47,7 @@ POOLING = Family(
             _image((2, 2)),
             lambda t: call(t(1, 2, 64, 64), 1),
             lambda t: call(t(1, 2, 96, 96), 2),
+            lambda t: call(t(2, 3, 4, 5), (4, 5)),
         ],
         "F.adaptive_avg_pool3d F.adaptive_max_pool3d": [_volume((2, 1, 2))],
     },
@@ -53,11 +58,17 @@ RESAMPLING = Family(
     styles=(values.tiny, values.wide_spread),
     specials=(),
     recipes={
-        "F.interpolate.nearest": [_image(scale_factor=2.0, mode="nearest")],
+        "F.interpolate.nearest": [_image(scale_factor=2.0, mode="nearest"), _unchanged("nearest")],
         "F.interpolate.nearest-exact": [_signal(scale_factor=2.0, mode="nearest-exact")],
         "F.interpolate.linear": [_signal(scale_factor=2.0, mode="linear")],
-        "F.interpolate.bilinear": [_image(scale_factor=(1.0, 2.0), mode="bilinear")],
-        "F.interpolate.bicubic": [_image(scale_factor=(2.0, 1.0), mode="bicubic")],
+        "F.interpolate.bilinear": [
+            _image(scale_factor=(1.0, 2.0), mode="bilinear"),
+            _unchanged("bilinear"),
+        ],
+        "F.interpolate.bicubic": [
+            _image(scale_factor=(2.0, 1.0), mode="bicubic"),
+            _unchanged("bicubic"),
+        ],
         "F.interpolate.trilinear": [
             lambda t, c=3: call(t(1, c, 1, 1, 2), scale_factor=(1.0, 1.0, 2.0), mode="trilinear"),
             lambda t: call(t(2, 3, 4, 5, 6), scale_factor=2.0, mode="trilinear"),

@@ -107,6 +107,7 @@ COPY = Family(
         ],
         "tril triu": [
             lambda t, rows=5, n=37: call(t(rows, n), n - rows),
+            lambda t, b=3: call(t(b, 2, 3), 1),
             lambda t: call(t(2, 3, 4, 5)),
         ],
         "t_copy": [lambda t, rows=5, n=37: call(t(rows, n))],
