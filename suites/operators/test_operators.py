@@ -129,7 +129,7 @@ def test_indices(subject):
 
 @for_each_operator(EVERY_FLOAT[:3], full=EVERY_FLOAT[:3], where=lambda op: op.name in TAKE_A_DTYPE)
 def test_wider_dtype(subject):
-    """With `dtype=`, the operand is widened first, and the result has all of that dtype's digits."""
+    """With `dtype=`, the operand is widened first, and the result has that dtype's digits."""
     checks.check_every_form(subject, scalars.wider_dtype(subject))
 
 
