@@ -114,9 +114,10 @@ class Expected:
         return outcome.values + [operands[index] for index in self.written]
 
     def _widens_first(self) -> bool:
-        asked, given = self.call.kwargs.get("dtype"), self.call.tensors[0].dtype
-        are_floats = asked and asked.is_floating_point and given.is_floating_point
-        return bool(are_floats and asked.itemsize > given.itemsize and not self.backward)
+        given = self.call.tensors[0].dtype
+        asked = self.call.kwargs.get("dtype") or given
+        are_floats = asked.is_floating_point and given.is_floating_point
+        return are_floats and asked.itemsize > given.itemsize and not self.backward
 
     def _estimate(self) -> Estimate | None:
         """None where the CPU's own result is the exact answer."""
