@@ -176,3 +176,12 @@ def test_draws_that_repeat_are_seen(period):
     draws[period : 2**16] = draws[:period].repeat(2**16 // period)[: 2**16 - period]
     with pytest.raises(AssertionError, match="apart are correlated"):
         assert_independent(draws)
+
+
+@seeded
+@given(seeds)
+def test_the_incomplete_gamma_function_may_err_as_much_as_its_exponent(seed):
+    a, x = randn(seed, 20000).abs() + 95, randn(seed + 1, 20000).abs() * 4 + 25
+    assert accepts(torch.igamma(a, x), torch.igamma, a, x)
+    a, x = a / 50, x / 50
+    assert not accepts(torch.igamma(a, x) * (1 + 300 * 2**-24), torch.igamma, a, x)

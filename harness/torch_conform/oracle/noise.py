@@ -173,6 +173,9 @@ class Noise(TorchDispatchMode):
         outputs = outputs[:1] if name == "multilabel_margin_loss_forward" else outputs
         outward = amount(outputs)
         for tensor in outputs:
+            if name.startswith("igamma"):
+                error = rules.exponent_ulps(*args) * self._wide_unit
+                tensor.mul_(1 + self._signs(tensor) * error)
             if name.startswith(rules.CANCELLING):
                 self._cancel(tensor)
             elif not is_pointwise and name not in rules.COMPONENTWISE and tensor.numel():

@@ -66,8 +66,10 @@ ULPS = {
 OTHER_ULPS = 8
 # What `erf` may add to that inside GELU, where it is usually a short polynomial.
 FUSED_ERF_ULPS = 8
-# Each takes a difference of large logarithms, or of the edges of a bin.
-MORE_ULPS = dict.fromkeys(names("_histogramdd_from_bin_cts histogram igamma igammac"), 256)
+# Each takes a difference of the edges of a bin.
+MORE_ULPS = dict.fromkeys(names("_histogramdd_from_bin_cts histogram"), 256)
+# The series of an incomplete gamma function, apart from its factor in `exponent_ulps`.
+MORE_ULPS |= dict.fromkeys(names("igamma igammac"), 64)
 
 # These begin the names of functions that are differences of terms near 1 or larger, so that their
 # error near a zero is absolute.
@@ -155,6 +157,11 @@ def terms(name: str, args: Sequence[Any], inputs: list[Tensor], outputs: list[Te
         # A factorisation passes over the matrix once for each row.
         sizes += [min(tensor.shape[-2:]) ** 2 for tensor in inputs if tensor.dim() > 1]
     return max([shrinkage, *sizes])
+
+
+def exponent_ulps(a: Tensor, x: Tensor) -> Tensor:
+    """The relative error of exp(a log x - x - lgamma a), where each term is rounded twice."""
+    return 2 * (a.xlogy(x).abs() + x.abs() + a.lgamma().abs()).nan_to_num_(0.0, 0.0)
 
 
 def shifted_operand(name: str) -> int | None:
