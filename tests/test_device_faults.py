@@ -82,6 +82,24 @@ def test_a_fallback_can_be_forbidden_though_the_back_end_warns_once(project):
     assert run["test_falls_back[1]"]["labels"] == ["aten::foo fell back to the CPU"]
 
 
+def test_a_fallback_that_only_the_health_check_hears_of_is_forbidden_too(project):
+    project.write(
+        slow_add="""
+        import functools, torch, warnings
+        add = torch.Tensor.__add__
+        @functools.cache
+        def falls_back(): warnings.warn("'aten::add' will fall back to run on the CPU")
+        torch.Tensor.__add__ = lambda x, y: add(x, y) if x.is_cpu else falls_back() or add(x, y)
+        """,
+        test_a="import torch\ndef test_adds(device): torch.ones(2, device=device) + 1",
+    )
+    arguments = ("test_a.py", "--import=slow_add")
+    assert project.run(*arguments, device="sim").code == 0
+    run = project.run(*arguments, "--no-fallback", device="sim")
+    assert run.code == 3
+    assert "aten::add" in run.output
+
+
 def ruin_a_card(project, cards, *arguments):
     project.write(
         test_a=STEPPED

@@ -1,6 +1,8 @@
 """Does a worker's one task. Importing this module does not import torch, which may raise."""
 
 import os
+import re
+import warnings
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
 
@@ -32,7 +34,10 @@ def perform(assignment: protocol.Assignment, channel: Connection) -> None:
 
     def start() -> None:
         os.environ.update(assignment.pin)  # the test file may have chosen a card of its own
-        target.start()
+        if isinstance(task, protocol.OpenFile) and task.filter.selection.no_fallback:
+            _start_without_fallback(target)
+        else:
+            target.start()
         if assignment.pin and (visible := target.adapter.count()) != len(cards):
             raise InconclusiveError(f"{dict(assignment.pin)} leaves {visible} cards visible")
 
@@ -44,6 +49,16 @@ def perform(assignment: protocol.Assignment, channel: Connection) -> None:
     from torch_conform.worker.session import Session
 
     return Session(target, task, channel, start).run()
+
+
+def _start_without_fallback(target: "Target") -> None:
+    """A back end warns once, so no test would hear of what the health check ran on the CPU."""
+    with warnings.catch_warnings(record=True) as warned:
+        target.start()
+    pattern = target.adapter.fallback_warning
+    for warning in warned:
+        if pattern and re.search(pattern, str(warning.message)):
+            raise InconclusiveError(f"--no-fallback: already at the start, {warning.message}")
 
 
 def _survey(target: "Target", task: protocol.Survey, channel: Connection) -> None:
