@@ -5,7 +5,7 @@ from typing import Any
 from torch_conform.operators import values
 from torch_conform.operators.calls import Call, call
 from torch_conform.operators.families.family import NAN, Family, Recipe
-from torch_conform.operators.values import Draw
+from torch_conform.operators.values import Domain, Draw
 
 
 def _signal(*args: Any, **kwargs: Any) -> Recipe:
@@ -69,6 +69,14 @@ RESAMPLING = Family(
             _image(scale_factor=(2.0, 1.0), mode="bicubic"),
             _unchanged("bicubic"),
         ],
+        "_upsample_bilinear2d_aa": [
+            lambda t, b=2, c=3, w=6: call(t(b, c, 2, 2 * w), (1, w), False),
+        ],
+        "grid_sampler_3d": [
+            lambda t, b=2, c=3, n=9: call(
+                t(b, c, 2, 2, 2), t.between(-1, 1, b, 1, 1, n, 3, constant=True), 0, 0, False
+            )
+        ],
         "F.interpolate.trilinear": [
             lambda t, c=3: call(t(1, c, 1, 1, 2), scale_factor=(1.0, 1.0, 2.0), mode="trilinear"),
             lambda t: call(t(2, 3, 4, 5, 6), scale_factor=2.0, mode="trilinear"),
@@ -118,6 +126,7 @@ NORMALISATION = Family(
             lambda t, b=2, c=3, n=9: call(t(b, c, n + 2), weight=t(c), bias=t(c), eps=1e-5),
             lambda t: call(t(2, 3, 4, 5), *_statistics(t, 3)),
         ],
+        "F.local_response_norm": [lambda t, b=2, c=5, n=9: call(t(b, c, n), 3)],
         "F.normalize": [lambda t, rows=5, n=37: call(t(rows, n))],
         "renorm": [lambda t, rows=5, n=37: call(t(rows, n), 2, 0, 1.0)],
     },
@@ -132,6 +141,7 @@ SOFTMAX = Family(
             lambda t, n=37, columns=5: call(t(n, columns), 0),
             lambda t: call(t(2, 3, 4, 5), 1),
         ],
+        "torch.ops.aten._safe_softmax.default": [lambda t, rows=5, n=37: call(t(rows, n), 1)],
     },
 )
 
@@ -164,6 +174,15 @@ LOSS = Family(
         "F.binary_cross_entropy_with_logits": [
             lambda t, rows=5, n=37: call(t(rows, n), t.between(0, 1, rows, n, constant=True))
         ],
+        # These two stay clear of defects in torch's own kernels: see docs/findings.md.
+        "F.soft_margin_loss": [
+            lambda t, n=37: call(t(n, domain=Domain(-10, 10)), t.between(-1, 1, n, constant=True))
+        ],
+        "F.multi_margin_loss": [
+            lambda t, rows=5: call(t(rows + 1, 37), t.index(37, rows + 1)),
+            lambda t: call(t(3, 1025), t.index(1025, 3)),
+        ],
+        "F.poisson_nll_loss": [lambda t, n=37: call(t(n), t.between(0, 4, n, constant=True))],
         "F.kl_div": [lambda t, n=37: call(t(n), t.between(0.05, 1, n), reduction="sum")],
     },
 )

@@ -55,6 +55,11 @@ INDEXING = Family(
             lambda t, rows=5, n=9: call(t(rows, n), 1, t.index(n, rows, n), t(rows, n))
         ],
         **{f"scatter_reduce.{how}": _scattered(how) for how in _REDUCTIONS},
+        **{f"index_reduce.{how}": _scattered(how) for how in _REDUCTIONS[:-1]},
+        "F.max_unpool2d": [
+            lambda t, c=3, n=9: call(t(1, c, 1, n), t.shuffled(4 * n)[:n].repeat(1, c, 1, 1), 2)
+        ],
+        "nonzero_static": [lambda t, rows=5, n=37: call(t.sparse(rows, n), size=rows * n)],
         "masked_select": [lambda t, rows=5, n=37: call(t(rows, n), t.mask(rows, n))],
         "masked_scatter": [lambda t, rows=5, n=37: call(t(rows, n), t.mask(rows, n), t(rows * n))],
         "argwhere nonzero": [lambda t, rows=5, n=37: call(t.sparse(rows, n))],
@@ -113,6 +118,14 @@ COPY = Family(
         "t_copy": [lambda t, rows=5, n=37: call(t(rows, n))],
         "narrow_copy": [lambda t, rows=5, n=37: call(t(rows, n + 1), 1, 1, n)],
         "slice_scatter": [lambda t, rows=5, n=9: call(t(rows, 2 * n), t(rows, n), 1, 0, None, 2)],
+        "select_scatter": [lambda t, rows=5, n=9: call(t(rows, 3, n), t(rows, n), 1, -1)],
+        "diagonal_scatter": [lambda t, b=3: call(t(b, 2, 3), t(b, 2), 1, 1, 2)],
+        "diag": [lambda t, n=37: call(t(n, 3), 1 - n), lambda t: call(t(37), 2)],
+        "block_diag": [lambda t, rows=5, n=9: call(t(2, 3), t(rows, n))],
+        "rot90": [lambda t, rows=5, n=37: call(t(rows, n))],
+        "permute_copy": [lambda t, b=2, rows=5, n=37: call(t(b, rows, n), (2, 0, 1))],
+        "split_with_sizes_copy": [lambda t, rows=5, n=37: call(t(rows, n + 3), (n, 3), 1)],
+        "unfold_copy": [lambda t, rows=5, n=37: call(t(rows, n + 2), 1, 2, 1)],
         "diag_embed": [lambda t, rows=5: call(t(rows, 2))],
         "constant_pad_nd": [
             lambda t, rows=5, n=37: call(t(rows, n), (1, 2), t.number(2.5)),
@@ -121,6 +134,8 @@ COPY = Family(
         "F.pad.constant": [lambda t, rows=5, n=37: call(t(rows, n), (2, 1, 0, 1))],
         **{f"F.pad.{mode}": _padded(mode) for mode in ("circular", "reflect", "replicate")},
         "F.pixel_shuffle": [lambda t, b=2, c=3, w=5: call(t(b, 4 * c, 1, w), 2)],
+        "F.pixel_unshuffle": [lambda t, b=2, c=3, w=5: call(t(b, c, 2, 2 * w), 2)],
+        "F.channel_shuffle": [lambda t, b=2, c=3, w=5: call(t(b, 2 * c, 2, w), 2)],
         "F.unfold": [lambda t, b=2, c=3, w=5: call(t(b, c, 2, w + 1), 2)],
     },
 )
@@ -133,6 +148,11 @@ FACTORY = Family(
             lambda t: call(far := values.far_integer(t.dtype), far + 37, **t.options),
         ],
         "linspace": [lambda t, n=37: call(1, n, n, **t.options)],
+        "logspace": [lambda t, n=37: call(-2, 2, n, **t.options)],
+        "tril_indices triu_indices": [
+            lambda t, rows=5, n=37: call(rows, n, n - rows, **t.options),
+        ],
+        "new_full": [lambda t, rows=5, n=37: call(t(2), (rows, n), t.number(2.5))],
         "ones zeros": [lambda t, rows=5, n=37: call((rows, n), **t.options)],
         "full": [lambda t, rows=5, n=37: call((rows, n), t.number(2.5), **t.options)],
         "scalar_tensor": [lambda t: call(t.number(2.5), **t.options)],

@@ -147,6 +147,10 @@ SOLVER = Family(
         "linalg.eigvalsh linalg.lu_factor linalg.qr linalg.svdvals": [
             lambda t: call(t.dominant(2, 33))
         ],
+        "cholesky_solve triangular_solve": [
+            lambda t, b=3, n=4: call(t(b, 2, n), t.dominant(b, 2)),
+            lambda t: call(t(65, 3), t.dominant(65)),
+        ],
         "linalg.solve": [
             lambda t, b=3, n=4: call(t.dominant(b, 2), t(b, 2, n)),
             lambda t: call(t.dominant(65), t(65, 3)),
