@@ -64,7 +64,7 @@ IMPRECISE_IN_TORCH = names(
     """
     addbmm cumprod cumsum cumulative_trapezoid erf F.adaptive_avg_pool3d F.grid_sample
     grid_sampler_2d grid_sampler_3d logcumsumexp masked.cumprod masked.cumsum nanmean nansum prod
-    special.i0e
+    special.i0e _segment_reduce.lengths
     """
 )
 

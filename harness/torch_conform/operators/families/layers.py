@@ -24,6 +24,12 @@ def _unchanged(mode: str) -> Recipe:
     return lambda t: call(t(2, 3, 4, 5), size=(4, 5), mode=mode)
 
 
+def _nearest(mode: str) -> list[Recipe]:
+    """Each number of dimensions has a kernel of its own."""
+    doubled = (shape(scale_factor=2.0, mode=mode) for shape in (_signal, _image, _volume))
+    return [*doubled, _unchanged(mode)]
+
+
 POOLING = Family(
     styles=(values.negative, values.huge, values.halves),
     recipes={
@@ -58,8 +64,7 @@ RESAMPLING = Family(
     styles=(values.tiny, values.wide_spread),
     specials=(),
     recipes={
-        "F.interpolate.nearest": [_image(scale_factor=2.0, mode="nearest"), _unchanged("nearest")],
-        "F.interpolate.nearest-exact": [_signal(scale_factor=2.0, mode="nearest-exact")],
+        **{f"F.interpolate.{mode}": _nearest(mode) for mode in ("nearest", "nearest-exact")},
         "F.interpolate.linear": [_signal(scale_factor=2.0, mode="linear")],
         "F.interpolate.bilinear": [
             _image(scale_factor=(1.0, 2.0), mode="bilinear"),
@@ -181,6 +186,9 @@ LOSS = Family(
         "F.multi_margin_loss": [
             lambda t, rows=5: call(t(rows + 1, 37), t.index(37, rows + 1)),
             lambda t: call(t(3, 1025), t.index(1025, 3)),
+        ],
+        "F.multilabel_margin_loss": [
+            lambda t, rows=5: call(t(rows + 1, 9), t.shuffled(9).repeat(rows + 1, 1) - 1),
         ],
         "F.poisson_nll_loss": [lambda t, n=37: call(t(n), t.between(0, 4, n, constant=True))],
         "F.kl_div": [lambda t, n=37: call(t(n), t.between(0.05, 1, n), reduction="sum")],

@@ -13,6 +13,7 @@ def _padded(mode: str) -> list[Recipe]:
     return [
         lambda t, b=2, c=3, n=9: call(t(b, c, n + 2), (2, 1), mode),
         lambda t, c=3, h=4: call(t(1, c, h + 1, 2), (1, 0, 1, 1), mode),
+        lambda t, d=4: call(t(1, 2, d + 1, 2, 2), (1, 0, 0, 1, 1, 1), mode),
     ]
 
 
@@ -58,6 +59,11 @@ INDEXING = Family(
         **{f"index_reduce.{how}": _scattered(how) for how in _REDUCTIONS[:-1]},
         "F.max_unpool2d": [
             lambda t, c=3, n=9: call(t(1, c, 1, n), t.shuffled(4 * n)[:n].repeat(1, c, 1, 1), 2)
+        ],
+        "F.max_unpool3d": [
+            lambda t, c=3, n=9: call(
+                t(1, c, 1, 1, n), t.shuffled(8 * n)[:n].repeat(1, c, 1, 1, 1), 2
+            )
         ],
         "nonzero_static": [lambda t, rows=5, n=37: call(t.sparse(rows, n), size=rows * n)],
         "masked_select": [lambda t, rows=5, n=37: call(t(rows, n), t.mask(rows, n))],

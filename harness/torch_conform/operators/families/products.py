@@ -140,7 +140,7 @@ SPECTRAL = Family(
 SOLVER = Family(
     specials=(),
     recipes={
-        "linalg.cholesky linalg.det linalg.inv linalg.slogdet logdet": [
+        "cholesky_inverse linalg.cholesky linalg.det linalg.inv linalg.slogdet logdet": [
             lambda t, b=3: call(t.dominant(b, 2)),
             lambda t: call(t.dominant(2, 65)),
         ],

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import torch
+
 from torch_conform.operators import values
 from torch_conform.operators.calls import call
 from torch_conform.operators.families.family import NAN, Family, Recipe
@@ -66,6 +68,11 @@ REDUCTION = Family(
         "prod": [
             lambda t, rows=5, n=37: call(_product(t, rows, n), 1),
             lambda t, n=37: call(_product(t, n)),
+        ],
+        "_segment_reduce.lengths": [
+            lambda t, n=37, width=3: call(
+                t(n + 2, width), "sum", lengths=torch.tensor([2, 0, n]), initial=0
+            )
         ],
         "dist": [lambda t, n=37: call(t(n), t(n))],
         "trace": [lambda t, n=37: call(t(n, 3))],
