@@ -1,8 +1,13 @@
 """Each adapter end to end. Those for hardware that CI lacks run against stand-ins."""
 
+from functools import partial
+from types import SimpleNamespace
+
 import pytest
 import torch
 from project import STAND_INS
+
+from torch_conform.device.capabilities import PROBES, MissingCapabilityError
 
 USES_THE_DEVICE = """
     import os, torch
@@ -164,6 +169,14 @@ def test_a_vendors_adapter_brings_its_probes_and_known_failures(project, device)
     run = project.run("test_a.py", device=device)
     assert (run.code, run.statuses()) == (0, {"test_probe_crashed": "skip", "test_known": "fail"})
     assert "SIGABRT" in run["test_probe_crashed"]["reason"]
+
+
+def test_an_autocast_that_casts_nothing_is_missing(monkeypatch):
+    cpu = SimpleNamespace(device=torch.device("cpu"))
+    PROBES["autocast"](cpu)
+    monkeypatch.setattr(torch, "autocast", partial(torch.autocast, enabled=False))
+    with pytest.raises(MissingCapabilityError, match="float32"):
+        PROBES["autocast"](cpu)
 
 
 def test_doctor_says_what_is_there_and_what_is_missing(project):

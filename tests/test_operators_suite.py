@@ -90,24 +90,46 @@ def host_scalar_at_zero(a, b):
     return torch.mul(a, b.as_strided((), (), 0) if torch.is_tensor(b) and not b.dim() else b)
 
 
-f32, bf16, i64 = torch.float32, torch.bfloat16, torch.int64
+def in_bulk(faulty, true):
+    return lambda x: faulty(x) if x.numel() >= 1024 else true(x)
+
+
+def keeps_the_first_norm():
+    plans = {}
+
+    def rfft(x, *args, norm=None, **kwargs):
+        norm = plans.setdefault(x.shape, norm) if x.numel() >= 1024 else norm
+        return torch.fft.rfft(x, *args, norm=norm, **kwargs)
+
+    return rfft
+
+
+def returns_before_copying(x, dim, index, source, **kwargs):
+    return x.index_add(dim, index, source, **kwargs) * bool(index.numel())
+
+
+f32, f64, bf16, i64 = torch.float32, torch.float64, torch.bfloat16, torch.int64
 FAULTS = [
     ("samples", "exp", f32, lambda x: x.exp().double(), "is float64"),
     ("samples", "exp", f32, lambda x: x.exp_().clone(), "changed operand 0"),
     ("samples", "nn.functional.batch_norm", f32, forgets_statistics, "operand 1 after the call"),
     ("samples", "sort", f32, loses_an_index, "defining property"),
     ("layouts", "exp", f32, as_if_dense, "operand 0 transposed"),
+    ("layouts", "exp", f32, in_bulk(as_if_dense, torch.exp), "n=72, rows=64, operand 0 transposed"),
     ("offsets", "exp", f32, lambda x: x.as_strided(x.shape, x.stride(), 0).exp(), "odd offset"),
     ("stride_zero", "exp", f32, lambda x: x.exp() * (0 not in x.stride()), "expanded"),
     ("long_dimensions", "amax", f32, lambda x, **k: x[..., : 2**16].amax(**k), "n=65603"),
     ("tails", "exp", f32, overruns, "outside the written tensor"),
+    ("tails", "exp", f64, in_bulk(lambda x: x.float().exp().double(), torch.exp), "n=1025"),
     ("empty", "mm", f32, skips_empty_sums, "k=0, out="),
+    ("empty", "index_add", f32, returns_before_copying, "nothing to put"),
     ("special_values", "maximum", f32, lambda a, b: torch.fmax(a, b), "expected nan"),
     ("precision", "log1p", f32, lambda x: (1 + x).log(), "values: tiny"),
     ("rounding_ties", "add", bf16, truncates, "nearest even"),
     ("wide_integers", "gt", i64, lambda a, b: a.double() > b.double(), r"past 2\^53"),
     ("scalars_and_promotion", "mul", f32, host_scalar_at_zero, "CPU operand at an offset"),
     ("call_history", "exp", f32, reuses_its_result(), "after later calls"),
+    ("call_history", "fft.rfft", f32, keeps_the_first_norm(), "after another option"),
     ("aliasing", "t", f32, lambda x: x.t().clone(), "a write to the results"),
     ("strides", "exp", f32, lambda x: x.exp().contiguous(), "the strides"),
 ]
@@ -194,7 +216,7 @@ def test_every_recipe_makes_a_call_that_torch_accepts():
         op = operators()[name]
         subject = hostile.Subject(op, f32 if f32 in op.dtypes else i64, False, torch.device("cpu"))
         calls = list(hostile.ordinary(subject))
-        assert len(calls) == len(subject.recipes)
+        assert len(calls) >= len(subject.recipes)
         for call in calls:
             Expected(op, call, backward=False)
 

@@ -79,7 +79,9 @@ def test_long_dimensions(subject):
     checks.check_every_form(subject, hostile.long_dimensions(subject))
 
 
-@for_each_operator((float32, float16, bfloat16, int32), backward=(float32,), where=family_of)
+@for_each_operator(
+    (*EVERY_FLOAT, complex64, int32, int64, uint8), backward=EVERY_FLOAT[:3], where=family_of
+)
 def test_tails(subject):
     """A size need not be a multiple of a vector, warp or block, and nothing past it is written."""
     checks.check_every_form(subject, hostile.tails(subject))

@@ -135,12 +135,12 @@ def test_distribution(entry, dtype, device):
 @parametrize(dtype=FLOATS)
 @parametrize(entry=EVERY)
 def test_seed_controls_the_draws(entry, dtype, device):
-    def two_calls(seed):
+    def some_calls(seed):
         torch.manual_seed(seed)
-        return [drawn(entry[0], 201, dtype, device) for _ in range(2)]
+        return [drawn(entry[0], count, dtype, device) for count in (201, 201, 2**14)]
 
     seed = int(torch.randint(2**31, ()))
-    first, again, other = two_calls(seed), two_calls(seed), two_calls(seed + 1)
+    first, again, other = some_calls(seed), some_calls(seed), some_calls(seed + 1)
     assert_equal(again, first, "the draws after the same seed", exact=True)
     assert not torch.equal(first[0], first[1]), "two successive calls gave the same draws"
     assert not torch.equal(first[0], other[0]), "two seeds gave the same draws"

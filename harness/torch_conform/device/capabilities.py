@@ -133,6 +133,12 @@ def _serialization(target: "Target") -> None:
 def _autocast(target: "Target") -> None:
     if not torch.amp.is_autocast_available(target.device.type):
         raise MissingCapabilityError(f"torch has no autocast for {target.device.type}")
+    # Any cast will do: one missing rule must fail tests, not skip them.
+    x = torch.ones(1, 1, 1).to(target.device)
+    with torch.autocast(target.device.type):
+        products = [x[0].mm(x[0]), x.bmm(x), torch.nn.functional.linear(x, x[0])]
+    if all(product.dtype is torch.float32 for product in products):
+        raise MissingCapabilityError("autocast leaves every product in float32")
 
 
 def _collectives(target: "Target") -> None:

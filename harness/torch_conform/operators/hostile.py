@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
 from torch_conform.operators import catalog, judges, values
 from torch_conform.operators.calls import Call, Gradient, call, names
@@ -22,7 +23,10 @@ _MANY_BLOCKS = 2**19 + 67
 # Just under, at and over the widths of vectors, warps and blocks.
 TAILS = (1, 7, 16, 17, 31, 32, 33, 63, 64, 65, 127, 129, 256, 257, 513, 1023, 2049)
 # For each of those widths, still one size a little under, at and over a multiple of it.
-FEWER_TAILS = (33, 255, 256, 1025)
+FEWER_TAILS = (33, 255, 1024, 1025)
+_IN_EVERY_TAIL = (torch.float32, torch.float16, torch.bfloat16, torch.int32)
+# Large and round enough for a kernel's vector or tiled path: one dimension, or two.
+_BULKS = ((), (72 * 64,), (72, 64))
 
 # How many of torch's samples a dtype gets at the standard level, forward and backward.
 _SAMPLES = {(torch.float32, False): 32, (torch.float32, True): 12, (torch.int64, False): 6}
@@ -71,8 +75,19 @@ def ordinary(subject: Subject) -> Calls:
     """The recipes as they stand or, without any, the richest of torch's samples."""
     for recipe in subject.recipes:
         yield from subject.made(recipe)
+    if subject.dtype is torch.float32 or subject.thorough:
+        yield from in_bulk(subject)
     if not subject.recipes:
         yield from sorted(subject.samples(32), key=_richness, reverse=True)[:2]
+
+
+def in_bulk(subject: Subject, turned: bool = False) -> Calls:
+    """The first recipe that has sizes, with its largest ones past any threshold for a fast path."""
+    for recipe in itertools.islice(filter(sizes_of, subject.recipes), 1):
+        usual = sizes_of(recipe)
+        largest = sorted(usual, key=lambda name: -usual[name])[:2]
+        sizes = _BULKS[len(largest)][:: -1 if turned else 1]
+        yield from subject.made(recipe, **dict(zip(largest, sizes, strict=True)))
 
 
 def _richness(sample: Call) -> tuple[int, int]:
@@ -103,6 +118,16 @@ def long_dimensions(subject: Subject) -> Calls:
 
 
 def tails(subject: Subject) -> Calls:
+    usual_dtypes = _IN_EVERY_TAIL[:1] if subject.backward else _IN_EVERY_TAIL
+    if subject.dtype in usual_dtypes or subject.thorough:
+        yield from _every_tail(subject)
+    else:
+        for recipe in itertools.islice(filter(sizes_of, subject.recipes), 1):
+            usual = sizes_of(recipe)
+            yield from subject.made(recipe, **{max(usual, key=usual.__getitem__): 1025})
+
+
+def _every_tail(subject: Subject) -> Calls:
     # A kernel that works on rows often has a variant for each power of two.
     by_rows = not subject.op.domains and subject.dtype is torch.float32 and not subject.backward
     for recipe in subject.recipes:
@@ -124,6 +149,16 @@ def empties(subject: Subject) -> Calls:
         for index, tensor in enumerate(plain.tensors):
             if index not in plain.free and tensor.dtype is torch.int64 and tensor.dim():
                 yield plain.with_tensor(index, tensor[:0].clone()).noted("no indices")
+                if sources := plain.tensors[index + 1 :]:
+                    none = [_emptied(each) for each in (tensor, *sources)]
+                    emptied = plain.with_tensors([*plain.tensors[:index], *none])
+                    yield emptied.noted("no indices, and nothing to put at them")
+
+
+def _emptied(tensor: Tensor) -> Tensor:
+    if not tensor.dim():
+        return tensor
+    return tensor.detach()[:0].clone().requires_grad_(tensor.requires_grad)
 
 
 def degenerate(subject: Subject) -> Calls:

@@ -13,7 +13,7 @@ from torch_conform.operators.calls import Call, leaves, names
 from torch_conform.operators.catalog import Operator
 from torch_conform.operators.families import elementwise, family_of, layers
 from torch_conform.operators.families.family import sizes_of
-from torch_conform.operators.hostile import Calls, Subject, ordinary
+from torch_conform.operators.hostile import Calls, Subject, in_bulk, ordinary
 from torch_conform.operators.values import Draw, is_inexact
 
 _SCALE = names("div.no_rounding_mode mul true_divide")
@@ -31,6 +31,8 @@ _ZERO_IS_ORDINARY = names(
 )
 _WITH_TINY_SCALARS = (elementwise.ELEMENTWISE, layers.NORMALISATION)
 _OTHER_DTYPES = (torch.float32, torch.float16, torch.int64, torch.int32, torch.uint8, torch.bool)
+# Without `accumulate`, the result at a repeated index is not defined.
+_NOT_OPTIONS = ("accumulate", "device", "requires_grad")
 _ON_HOST = "a 0-dim CPU operand at an offset"
 
 
@@ -149,9 +151,25 @@ def nearby(subject: Subject) -> Calls:
             yield from subject.made(
                 recipe, **dict(zip(sizes, [*sizes.values()][::-1], strict=True))
             )
+    yield from in_bulk(subject, turned=True)
+    yield from _with_each_option(subject)
     if not subject.recipes:
         again = replace(subject, seed=subject.seed + 1)
         yield from (sample.noted("new values") for sample in reversed([*ordinary(again)]))
+
+
+def _with_each_option(subject: Subject) -> Calls:
+    """One large call, under each flag and mode that torch's small samples pass by keyword."""
+    options = {
+        (keyword, value)
+        for sample in (subject.samples(32) if subject.recipes else ())
+        for keyword, value in sample.kwargs.items()
+        if isinstance(value, bool | str) and keyword not in _NOT_OPTIONS
+    }
+    for plain in in_bulk(subject):
+        for keyword, value in sorted(options):
+            changed = replace(plain, kwargs={**plain.kwargs, keyword: value})
+            yield changed.noted(f"{keyword}={value!r} after another option")
 
 
 def _nearby_scalars(subject: Subject, plain: Call, position: int, value: float) -> Calls:

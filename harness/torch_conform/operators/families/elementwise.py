@@ -80,7 +80,6 @@ WHOLE_RANGE = names(
 # The result is defined, or the kernel's loop ends, only for such operands.
 _DEGREE = Domain(0, 9)
 _NARROWER_DOMAINS = {
-    **dict.fromkeys(names("bitwise_left_shift bitwise_right_shift"), (ANY, Domain(0, 7))),
     **dict.fromkeys(names("char int long short"), (Domain(-127, 127),)),
     **dict.fromkeys(names("igamma igammac"), (Domain(0, 100), Domain(0, 100))),
     "byte": (Domain(0, 255),),
@@ -92,6 +91,8 @@ _NARROWER_DOMAINS = {
 def domains(op: Operator, dtype: torch.dtype) -> tuple[Domain, ...]:
     if "_polynomial_" in op.name:
         return Domain(-2, 2), _DEGREE
+    if op.name.endswith("_shift") and dtype in values.INTEGERS:
+        return ANY, Domain(0, torch.iinfo(dtype).bits - 1)
     if "polygamma" in op.name:
         return (Domain(-20),)  # its kernel counts up from the operand to zero
     if op.name in ("pow", "__rpow__") and not (dtype.is_floating_point or dtype.is_complex):

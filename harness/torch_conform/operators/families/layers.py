@@ -159,7 +159,10 @@ def _of_differences(**kwargs: Any) -> list[Recipe]:
 
 
 LOSS = Family(
-    styles=(values.wide_spread, values.large_mean, values.tiny, values.halves),
+    styles=(
+        *(values.wide_spread, values.up_to_a_hundred, values.large_mean),
+        *(values.tiny, values.halves),
+    ),
     long_styles=(values.one_sign,),
     specials=NAN,
     recipes={

@@ -107,7 +107,11 @@ COPY = Family(
             lambda t, rows=5, n=37: call([t(rows, n), t(rows, n)], 1),
             lambda t: call([t(3, 4)]),
         ],
-        "flip": [lambda t, rows=5, n=37: call(t(rows, n), (0, 1))],
+        "flip": [
+            lambda t, rows=5, n=37: call(t(rows, n), (1,)),
+            lambda t, n=37, columns=5: call(t(n, columns), (0,)),
+            lambda t: call(t(2, 3, 4, 5), (1, 3)),
+        ],
         "roll": [
             lambda t, rows=5, n=37: call(t(rows, n), (1, -3), (0, 1)),
             lambda t: call(t(3, 4), 0, 1),

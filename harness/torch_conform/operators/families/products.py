@@ -37,7 +37,9 @@ MATMUL = Family(
             ),
             lambda t: call(t(2, 64, 64), t(2, 64, 64), t(2, 64, 64), beta=0),
         ],
-        "addbmm": [lambda t, b=2, m=5, k=19, n=7: call(t(m, n), t(b, m, k), t(b, k, n))],
+        "addbmm": [
+            lambda t, b=2, m=5, k=19, n=7: call(t(m, n), t(b, m, k), t(b, k, n), beta=t.number(2.5))
+        ],
         "mv": [lambda t, m=5, k=37: call(t(m, k), t(k))],
         "addmv": [
             lambda t, m=5, k=37: call(t(m), t(m, k), t(k), beta=t.number(2.5)),
@@ -113,7 +115,7 @@ ATTENTION = Family(
 )
 
 DISTANCE = Family(
-    styles=(values.large_mean, values.tiny),
+    styles=(values.large_mean, values.tiny, values.up_to_a_hundred),
     long_styles=(values.one_sign,),
     specials=NAN,
     recipes={

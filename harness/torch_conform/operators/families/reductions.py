@@ -75,7 +75,7 @@ REDUCTION = Family(
             )
         ],
         "dist": [lambda t, n=37: call(t(n), t(n))],
-        "trace": [lambda t, n=37: call(t(n, 3))],
+        "trace": [lambda t, n=37: call(t(n, 3)), lambda t: call(t(131, 131))],
         "equal allclose": [
             lambda t, n=37: call(x := t(n), x.detach().clone()),
             lambda t, n=37: call(
