@@ -4,11 +4,13 @@ from dataclasses import replace
 from itertools import chain
 
 import pytest
+import torch
 from torch import bfloat16, complex64, float16, float32, int32, int64, uint8
 
 from torch_conform import requires, run_tests
 from torch_conform.operators import checks, hostile, plan, scalars
 from torch_conform.operators.families import family_of
+from torch_conform.operators.families.elementwise import WHOLE_COMPLEX_RANGE
 from torch_conform.operators.families.movement import INDEXING
 from torch_conform.operators.judges import (
     CORRECTLY_ROUNDED,
@@ -20,7 +22,7 @@ from torch_conform.operators.judges import (
 )
 from torch_conform.operators.memory import Placement
 from torch_conform.operators.plan import for_each_operator
-from torch_conform.operators.values import EVERY_DTYPE, EVERY_FLOAT, INTEGERS
+from torch_conform.operators.values import COMPLEX, EVERY_DTYPE, EVERY_FLOAT, INTEGERS
 
 pytest_generate_tests = plan.generate_tests
 
@@ -80,7 +82,9 @@ def test_long_dimensions(subject):
 
 
 @for_each_operator(
-    (*EVERY_FLOAT, complex64, int32, int64, uint8), backward=EVERY_FLOAT[:3], where=family_of
+    (*EVERY_FLOAT, complex64, int32, int64, uint8, torch.bool),
+    backward=EVERY_FLOAT[:3],
+    where=family_of,
 )
 def test_tails(subject):
     """A size need not be a multiple of a vector, warp or block, and nothing past it is written."""
@@ -93,7 +97,7 @@ def test_empty(subject):
     checks.check_every_form(subject, hostile.empties(subject))
 
 
-@for_each_operator(EVERY_FLOAT[:3], full=EVERY_FLOAT, where=hostile.has_special_values)
+@for_each_operator(EVERY_FLOAT, full=EVERY_FLOAT, where=hostile.has_special_values)
 def test_special_values(subject):
     """NaN, the infinities and the zeros have their effect wherever they stand."""
     checks.check_every_form(subject, hostile.special_values(subject))
@@ -111,6 +115,12 @@ def test_special_gradients(subject):
 def test_precision(subject):
     """Long, ill-conditioned, tiny, huge and tied inputs lose no more digits than they must."""
     checks.check_every_form(subject, hostile.hard_values(subject))
+
+
+@for_each_operator((complex64,), full=COMPLEX, where=lambda op: op.name in WHOLE_COMPLEX_RANGE)
+def test_complex_range(subject):
+    """The squares of a complex number's parts may overflow where the result does not."""
+    checks.check_every_form(subject, hostile.extreme_magnitudes(subject))
 
 
 @for_each_operator(

@@ -122,7 +122,7 @@ def drawn(draw, count, dtype, device):
     return draw(poison((count,), dtype).to(device)).cpu().flatten()
 
 
-@parametrize(dtype=FLOATS)
+@parametrize(dtype=[*FLOATS, torch.float64])
 @parametrize(entry=EVERY)
 def test_distribution(entry, dtype, device):
     """Over two calls, so that a call which repeats the one before shows as a correlation."""
@@ -203,9 +203,11 @@ def test_certain_outcomes_are_certain(dtype, device):
 def test_multinomial_never_picks_a_zero_weight(dtype, replacement, categories, device):
     weights = torch.rand(500, categories).add(0.1).to(dtype)
     weights[:, ::2] = weights[:, -1] = 0
-    picks = weights.to(device).multinomial(200 if replacement else 2, replacement).cpu()
+    picks = (
+        weights.to(device).multinomial(200 if replacement else categories // 3, replacement).cpu()
+    )
     assert weights.gather(1, picks).min() > 0
-    assert replacement or (picks[:, 0] != picks[:, 1]).all()
+    assert replacement or picks.sort().values.diff().all()
 
 
 @op("multinomial")

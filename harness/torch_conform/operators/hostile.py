@@ -122,7 +122,7 @@ def tails(subject: Subject) -> Calls:
     if subject.dtype in usual_dtypes or subject.thorough:
         yield from _every_tail(subject)
     else:
-        for recipe in itertools.islice(filter(sizes_of, subject.recipes), 1):
+        for recipe in filter(sizes_of, subject.recipes):
             usual = sizes_of(recipe)
             yield from subject.made(recipe, **{max(usual, key=usual.__getitem__): 1025})
 
@@ -251,12 +251,16 @@ def _in_each_style(subject: Subject) -> Calls:
     for recipe, style in itertools.product(recipes, family.styles):
         yield from subject.made(recipe, style)
     if subject.op.name in elementwise.WHOLE_RANGE and not subject.backward:
-        yield from subject.made(recipes[0], values.extreme)
+        yield from extreme_magnitudes(subject)
     for style in family.long_styles:
         # So that a 16-bit sum in the backward pass stalls too.
         positive = style is values.one_sign and subject.dtype.itemsize == 2
         for made in _each_dimension(subject, LONG_SUM, style):
             yield replace(made, gradient=Gradient.POSITIVE) if positive else made
+
+
+def extreme_magnitudes(subject: Subject) -> Calls:
+    yield from subject.made(subject.recipes[0], values.extreme)
 
 
 def rounding_ties(subject: Subject) -> Calls:

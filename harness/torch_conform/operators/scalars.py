@@ -85,7 +85,7 @@ def _second_operands(subject: Subject, plain: Call) -> Calls:
     def with_operands(note: str, *operands: Any, on_host: tuple[int, ...] = ()) -> Call:
         return Call((*operands, *rest), plain.kwargs, note, on_host=on_host)
 
-    numbers = [2, 0.5, 2.0, 1, 0, True, *([-3, -2.5] if dtype.is_signed else [])]
+    numbers = [2, 3, 0.5, 2.0, 1, 0, True, *([-1, -2, -3, -0.5, -2.5] if dtype.is_signed else [])]
     # A narrower dtype may round this one first, which would change a comparison.
     numbers += [1 / 3] if dtype is torch.float64 else []
     # A loss scale, which float16 cannot hold.
@@ -151,7 +151,8 @@ def nearby(subject: Subject) -> Calls:
             yield from subject.made(
                 recipe, **dict(zip(sizes, [*sizes.values()][::-1], strict=True))
             )
-    yield from in_bulk(subject, turned=True)
+    for turned in (True, False, False):
+        yield from (again.noted("new values") for again in in_bulk(subject, turned))
     yield from _with_each_option(subject)
     if not subject.recipes:
         again = replace(subject, seed=subject.seed + 1)

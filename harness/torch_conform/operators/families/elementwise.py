@@ -77,6 +77,9 @@ WHOLE_RANGE = names(
     """
 )
 
+# And of complex numbers, these square the real and imaginary parts.
+WHOLE_COMPLEX_RANGE = names("abs log reciprocal sgn sqrt")
+
 # The result is defined, or the kernel's loop ends, only for such operands.
 _DEGREE = Domain(0, 9)
 _NARROWER_DOMAINS = {
@@ -128,4 +131,7 @@ def function_recipes(op: Operator, dtype: torch.dtype) -> list[Recipe]:
     recipes += map(fixed, [first, *others])
     if len(limits) == 2:
         recipes += [lambda t: made(t, first, (3, 4, 37), (4, 1))]
+    if dtype is torch.float32:
+        # Many chips handle four dimensions, and fold any more into those.
+        recipes += [lambda t: made(t, first, (2, 3, 2, 3, 4), (2, 1, 2, 1, 4))]
     return recipes

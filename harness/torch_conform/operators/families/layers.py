@@ -17,7 +17,7 @@ def _image(*args: Any, **kwargs: Any) -> Recipe:
 
 
 def _volume(*args: Any, **kwargs: Any) -> Recipe:
-    return lambda t, c=3, d=4: call(t(1, c, d + 1, 2, 2), *args, **kwargs)
+    return lambda t, c=3, d=4, h=2, w=3: call(t(1, c, d + 1, h + 1, w + 1), *args, **kwargs)
 
 
 def _unchanged(mode: str) -> Recipe:
@@ -120,12 +120,14 @@ NORMALISATION = Family(
         "F.group_norm": [
             lambda t, b=2, c=3, n=9: call(t(b, 2 * c, n + 1), 2, t(2 * c), t(2 * c)),
             lambda t: call(t(2, 6, 4, 5), 3, t(6), t(6), eps=1e-5),
+            lambda t: call(t(2, 6, 3, 2, 5), 2, t(6), t(6)),
         ],
         "F.batch_norm": [
             lambda t, b=2, c=3, n=9: _batch_norm(t, b, c, n + 2, training=True),
             lambda t, b=5, c=7: _batch_norm(t, b, c, training=False),
             lambda t: _batch_norm(t, 4, 8, 5, 6, training=True),
             lambda t: _batch_norm(t, 4, 8, 5, 6, training=False),
+            lambda t: _batch_norm(t, 2, 4, 3, 2, 5, training=True),
         ],
         "F.instance_norm": [
             lambda t, b=2, c=3, n=9: call(t(b, c, n + 2), weight=t(c), bias=t(c), eps=1e-5),

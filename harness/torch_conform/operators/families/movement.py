@@ -1,5 +1,7 @@
 """Indexing, copies, casts and factories."""
 
+import torch
+
 from torch_conform.operators import values
 from torch_conform.operators.calls import call
 from torch_conform.operators.families.family import Family, Recipe
@@ -12,9 +14,14 @@ def _scattered(how: str) -> list[Recipe]:
 def _padded(mode: str) -> list[Recipe]:
     return [
         lambda t, b=2, c=3, n=9: call(t(b, c, n + 2), (2, 1), mode),
-        lambda t, c=3, h=4: call(t(1, c, h + 1, 2), (1, 0, 1, 1), mode),
+        lambda t, c=3, h=4, w=3: call(t(1, c, h + 1, w + 1), (1, 0, 1, 1), mode),
         lambda t, d=4: call(t(1, 2, d + 1, 2, 2), (1, 0, 0, 1, 1, 1), mode),
     ]
+
+
+def _with_empty_bags(mode: str) -> Recipe:
+    starts = torch.tensor([0, 0, 4, 4, 9], dtype=torch.int32)
+    return lambda t: call(t(9, 7), t.positions(9).flip(0).int(), offsets=starts, mode=mode)
 
 
 _REDUCTIONS = ("amax", "amin", "mean", "prod", "sum")
@@ -77,6 +84,7 @@ INDEXING = Family(
         "F.embedding_bag": [
             lambda t, n=9, width=7: call(t(n, width), t.index(n, 2, 3), mode="mean"),
             lambda t, n=9: call(t(n, 2), t.shuffled(n).view(1, n), mode="sum"),
+            *map(_with_empty_bags, ("max", "mean", "sum")),
         ],
         "F.one_hot": [lambda t, n=9, classes=7: call(t.index(classes, n), classes)],
     },
@@ -127,7 +135,9 @@ COPY = Family(
         ],
         "t_copy": [lambda t, rows=5, n=37: call(t(rows, n))],
         "narrow_copy": [lambda t, rows=5, n=37: call(t(rows, n + 1), 1, 1, n)],
-        "slice_scatter": [lambda t, rows=5, n=9: call(t(rows, 2 * n), t(rows, n), 1, 0, None, 2)],
+        "slice_scatter": [
+            lambda t, rows=5, n=9: call(t(rows, 2 * n + 1), t(rows, n), 1, 1, None, 2)
+        ],
         "select_scatter": [lambda t, rows=5, n=9: call(t(rows, 3, n), t(rows, n), 1, -1)],
         "diagonal_scatter": [lambda t, b=3: call(t(b, 2, 3), t(b, 2), 1, 1, 2)],
         "diag": [lambda t, n=37: call(t(n, 3), 1 - n), lambda t: call(t(37), 2)],
@@ -146,7 +156,7 @@ COPY = Family(
         "F.pixel_shuffle": [lambda t, b=2, c=3, w=5: call(t(b, 4 * c, 1, w), 2)],
         "F.pixel_unshuffle": [lambda t, b=2, c=3, w=5: call(t(b, c, 2, 2 * w), 2)],
         "F.channel_shuffle": [lambda t, b=2, c=3, w=5: call(t(b, 2 * c, 2, w), 2)],
-        "F.unfold": [lambda t, b=2, c=3, w=5: call(t(b, c, 2, w + 1), 2)],
+        "F.unfold": [lambda t, b=2, c=3, h=2, w=5: call(t(b, c, h + 1, w + 1), 2)],
     },
 )
 

@@ -83,8 +83,8 @@ CONVOLUTION = Family(
             lambda t: call(t(2, 64, 8, 8), t(64, 64, 1, 1), t(64), stride=2),
         ],
         "F.conv3d": [
-            lambda t, b=2, cin=3, cout=4, d=4: call(
-                t(b, cin, d, 1, 2), t(cout, cin, 1, 1, 2), t(cout)
+            lambda t, b=2, cin=3, cout=4, d=4, w=2: call(
+                t(b, cin, d, 1, w + 1), t(cout, cin, 1, 1, 2), t(cout)
             ),
             lambda t: call(t(1, 16, 5, 5, 5), t(16, 16, 3, 3, 3), padding=1),
         ],
@@ -133,7 +133,10 @@ SPECTRAL = Family(
     styles=(values.tiny, values.large_mean),
     specials=(),
     recipes={
-        "fft.fft fft.ifft fft.rfft": [lambda t, rows=3, n=16: call(t(rows, n))],
+        "fft.fft fft.ifft fft.rfft": [
+            lambda t, rows=3, n=16: call(t(rows, n)),
+            lambda t: call(t(2, 67)),  # a prime length takes another algorithm
+        ],
         "fft.irfft": [lambda t, rows=3: call(t(rows, 3))],
         "fft.fft2 fft.rfft2": [lambda t, b=2: call(t(b, 2, 2)), lambda t: call(t(2, 12, 17))],
     },

@@ -35,8 +35,11 @@ def _with_dim(*args: Any) -> list[Recipe]:
 
 
 def _product(t: values.Draw, *shape: int) -> Any:
-    """Floats whose product stays in range."""
-    return t(*shape, domain=_NEAR_ONE) if t.dtype.is_floating_point else t(*shape)
+    """Numbers whose product stays in range."""
+    drawn = t(*shape, domain=_NEAR_ONE) if t.dtype.is_floating_point else t(*shape)
+    if t.dtype.is_complex:
+        drawn.detach().sgn_()
+    return drawn
 
 
 REDUCTION = Family(
@@ -48,6 +51,7 @@ REDUCTION = Family(
             *_whole(),
             lambda t: call(t(3, 4, 5, 6), dim=(0, 2), keepdim=True),
             lambda t, n=9: call(t(n, 2, 2), dim=(0, 2)),
+            lambda t: call(t(2, 3, 2, 3, 2, 3), dim=(1, 3, 4)),
         ],
         "aminmax argmax argmin count_nonzero": _along() + _whole(),
         "all any": [
