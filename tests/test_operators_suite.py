@@ -36,7 +36,7 @@ def run(suite, monkeypatch):
     cpu.devices = [torch.device("cpu")]
     monkeypatch.setattr(target, "_current", cpu)
 
-    def run(test, name, dtype, faulty=None, backward=False):
+    def run(test, name, dtype, faulty=None, backward=False, device=cpu.device):
         true = operators()[name]
 
         def kernel(*args, out=None, **kwargs):
@@ -47,13 +47,17 @@ def run(suite, monkeypatch):
         op = replace(true, function=faulty if takes_out else kernel) if faulty else true
         monkeypatch.setattr(trial, "Expected", lambda _, *rest: Expected(true, *rest))
         torch.default_generator.manual_seed(0)
-        getattr(suite, f"test_{test}")(hostile.Subject(op, dtype, backward, cpu.device))
+        getattr(suite, f"test_{test}")(hostile.Subject(op, dtype, backward, device))
 
     return run
 
 
+def in_memory_order(x):
+    return x.as_strided(x.shape, torch.empty(x.shape).stride()) if x.dim() else x
+
+
 def as_if_dense(x):
-    return torch.exp(x.as_strided(x.shape, torch.empty(x.shape).stride()) if x.dim() else x)
+    return torch.exp(in_memory_order(x))
 
 
 def overruns(x, out=None):
@@ -116,6 +120,8 @@ FAULTS = [
     ("samples", "sort", f32, loses_an_index, "defining property"),
     ("layouts", "exp", f32, as_if_dense, "operand 0 transposed"),
     ("layouts", "exp", f32, in_bulk(as_if_dense, torch.exp), "n=72, rows=64, operand 0 transposed"),
+    ("layouts", "isnan", f32, lambda x: in_memory_order(x).isnan(), "operand 0 transposed"),
+    ("layouts", "eq", f32, lambda a, b: in_memory_order(a) == b, "operand 0 transposed"),
     ("offsets", "exp", f32, lambda x: x.as_strided(x.shape, x.stride(), 0).exp(), "odd offset"),
     ("stride_zero", "exp", f32, lambda x: x.exp() * (0 not in x.stride()), "expanded"),
     ("long_dimensions", "amax", f32, lambda x, **k: x[..., : 2**16].amax(**k), "n=65603"),
@@ -273,6 +279,27 @@ def test_bfloat16_products_are_required_though_no_cuda_card_is_here(run):
 def test_a_loss_of_digits_fails_but_hides_no_gross_error(run, limit, words):
     with pytest.raises(AssertionError, match=words):
         run("tails", "exp", torch.float32, lambda x: x.exp() * 1.001 * (x.shape[-1] < limit))
+
+
+@pytest.mark.parametrize(
+    ("own_limit", "words"), [(10**9, r"n=33: .*CPU kernel is wrong here too"), (512, "n=1024: ")]
+)
+def test_a_defect_that_the_cpu_shares_fails_but_hides_no_other(run, own_limit, words):
+    port = torch.device("cpu", 0)
+    on_the_port, execute = [], trial.Trial.execute
+
+    def noting_the_device(self, placed, device):
+        on_the_port[:] = [device is port]
+        execute(self, placed, device)
+
+    def faulty(x):
+        size = x.shape[-1]
+        return x.exp() * (size not in (33, 255)) * (size < own_limit or not on_the_port[0])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(trial.Trial, "execute", noting_the_device)
+        with pytest.raises(AssertionError, match=f"(?s){words}"):
+            run("tails", "exp", torch.float32, faulty, device=port)
 
 
 def test_triage_hears_only_of_the_elements_that_are_wrong(run):

@@ -31,6 +31,13 @@ _BULKS = ((), (72 * 64,), (72, 64))
 # How many of torch's samples a dtype gets at the standard level, forward and backward.
 _SAMPLES = {(torch.float32, False): 32, (torch.float32, True): 12, (torch.int64, False): 6}
 
+# On ordinary values their result is the same everywhere, and would not show a wrong address.
+_TELLING_STYLES = {
+    **dict.fromkeys(names("bool count_nonzero eq isclose isreal ne"), values.few),
+    **dict.fromkeys(names("logical_and logical_not logical_or logical_xor"), values.few),
+    **dict.fromkeys(names("isfinite isinf isnan isneginf isposinf"), values.partly_finite),
+}
+
 Calls = Iterator[Call]
 
 
@@ -57,8 +64,9 @@ class Subject:
     def made(self, recipe: Recipe, style: Style = values.ordinary, /, **sizes: int) -> Calls:
         """The recipe's call, unless it has none at these sizes."""
         landmark = max(sizes.values(), default=0) if style is values.ordinary else 0
+        drawn_as = _TELLING_STYLES.get(self.op.name, style) if style is values.ordinary else style
         draw = Draw(
-            self.dtype, self.backward, style, landmark if landmark > 16 else None, self.indices
+            self.dtype, self.backward, drawn_as, landmark if landmark > 16 else None, self.indices
         )
         try:
             made: Call = recipe(draw, **sizes)

@@ -21,31 +21,31 @@ _MOST_COMPARED = 100
 _PLUMBING = ("_to_copy", "clone", "copy", "empty", "empty_like", "ones_like", "zeros", "zeros_like")
 
 _cases: list[Case] = []
-_imprecisions: list[tuple[Case, AssertionError]] = []
+_held: list[tuple[Case, AssertionError]] = []
 
 
 @contextmanager
 def following() -> Iterator[None]:
-    """One test. A loss of digits fails it only at its end, and so cannot hide a gross error."""
+    """One test. A failure that is held fails it only at its end, and so cannot hide a worse one."""
     __tracebackhide__ = True
     _cases.clear()
-    _imprecisions.clear()
+    _held.clear()
     try:
         yield
     except pytest.skip.Exception:
-        if not _imprecisions:
+        if not _held:
             raise
-    for case, error in _imprecisions:
+    for case, error in _held:
         enter(case)  # `repro` takes the last
-        raise error
+        raise AssertionError(*error.args)
 
 
-def hold_imprecision(error: AssertionError) -> None:
-    _imprecisions.append((_cases[-1], error))
+def hold(error: AssertionError) -> None:
+    _held[:] = [(_cases[-1], error)]
 
 
-def has_an_imprecision() -> bool:
-    return bool(_imprecisions)
+def held() -> AssertionError | None:
+    return next((error for _, error in _held), None)
 
 
 def enter(case: Case) -> None:

@@ -39,6 +39,13 @@ class ImprecisionError(AssertionError):
     """A result is outside its bound, but nearly right."""
 
 
+class InheritedError(AssertionError):
+    """A result is wrong, and so is that of torch's own CPU kernel for the same call."""
+
+
+_VERDICTS = (AssertionError, ImprecisionError, InheritedError)
+
+
 @dataclass
 class Run:
     arrangement: Arrangement
@@ -79,11 +86,11 @@ class Trial:
         )
 
     def check(self, arrangement: Arrangement = PLAINLY) -> Run | None:
-        """Returns None where torch has no such arrangement of this call."""
+        """Returns None where torch has no such arrangement of this call, or gets it wrong too."""
         __tracebackhide__ = True
         if not self.allows(arrangement.form):
             return None
-        run = self.prepare(arrangement, self.device)
+        run, is_inherited = self.prepare(arrangement, self.device), False
         with self.blamed(run):
             try:
                 self.execute(run, self.device)
@@ -93,12 +100,17 @@ class Trial:
                         facts.label("a layout or a form raised, and the CPU is its own reference")
                     return None
                 raise
-            self.judge(run)
+            try:
+                self.judge(run)
+            except AssertionError as error:
+                if is_inherited := type(error) is AssertionError and self._cpu_errs(arrangement):
+                    raise InheritedError(*error.args) from None
+                raise
             if self.expected.is_random:
                 self._check_replay(arrangement)
             if self.call.on_host:
                 self._check_host_operands_are_read_at_once(arrangement)
-        return run
+        return None if is_inherited else run
 
     def prepare(self, arrangement: Arrangement, device: torch.device) -> Run:
         operands = [
@@ -181,7 +193,7 @@ class Trial:
         if facts.wants_errors() and actual.is_floating_point() and actual.numel() >= _FEWEST:
             facts.record_error(_mean_ulps(actual, self.expected.estimate.values[index]))
         is_slight = partial(_is_slightly_off, actual, self.expected.estimate.values[index])
-        if trail.has_an_imprecision() and is_slight():
+        if trail.held() and is_slight():
             return
         wanted = self.expected.estimate.reference(index, actual, plain.dtype)
         problem, bounds = difference(actual, wanted), current_adapter().looser_bounds
@@ -240,26 +252,42 @@ class Trial:
             return True
         return False
 
+    def _cpu_errs(self, arrangement: Arrangement) -> bool:
+        if self.device == CPU or self._cpu_refuses(arrangement):
+            return False
+        wrong = self._wrong
+        self.execute(run := self.prepare(arrangement, CPU), CPU)
+        try:
+            self.judge(run)
+        except AssertionError as error:
+            self._wrong = wrong
+            return type(error) is AssertionError
+        return False
+
     @contextmanager
     def blamed(self, run: Run, note: str = "") -> Iterator[None]:
-        """Adds the exact call to whatever goes wrong. A loss of digits is held for the end."""
+        """Adds the exact call to whatever goes wrong. The lesser failures are held for the end."""
         __tracebackhide__ = True
         trail.enter(Case(self.op.name, self.call, run.arrangement, self.backward))
         try:
             yield
         except Exception as error:
+            if isinstance(error, InheritedError) and isinstance(trail.held(), InheritedError):
+                return
             trail.record_failure(self.expected.call_again, self._wrong)
             placed = self.call.with_tensors(operand.tensor for operand in run.operands)
             lines = [f"call: {self.op.name}({placed})"]
             lines += [f"out: {describe_tensor(out.tensor)}" for out in run.outs]
             lines += [f"incoming gradient: {describe_tensor(g.tensor)}" for g in run.incoming]
+            if isinstance(error, InheritedError):
+                lines += ["torch's own CPU kernel is wrong here too"]
             case = ", ".join(filter(None, (self.call.note, str(run.arrangement), note)))
-            if type(error) in (AssertionError, ImprecisionError):
+            if isinstance(error, AssertionError) and type(error) in _VERDICTS:
                 first = str(error).partition("\n")[0]
-                blame = AssertionError("\n".join([f"{case}: {first}" if case else first, *lines]))
+                blame = type(error)("\n".join([f"{case}: {first}" if case else first, *lines]))
                 if type(error) is AssertionError:
                     raise blame from None
-                return trail.hold_imprecision(blame)
+                return trail.hold(blame)
             error.add_note("\n".join([f"case: {case}", *lines]))
             raise
 

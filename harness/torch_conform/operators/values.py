@@ -72,6 +72,17 @@ def ordinary(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     return torch.randint(2, shape) if dtype is torch.bool else torch.randint(-50, 51, shape)
 
 
+def few(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    values = torch.tensor([0, 0, 0, 2, -3])[torch.randint(5, shape)]
+    return values.double() if is_inexact(dtype) else values
+
+
+def partly_finite(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    if not is_inexact(dtype):
+        return ordinary(shape, dtype)
+    return torch.tensor([math.nan, math.inf, -math.inf, 0.5, -2]).double()[torch.randint(5, shape)]
+
+
 def one_sign(shape: tuple[int, ...], dtype: torch.dtype) -> Tensor:
     return _uniform(shape, 0.5, 1.5)
 

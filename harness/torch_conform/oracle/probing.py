@@ -53,7 +53,7 @@ class Estimate:
         actual, rounded = actual.to(value.dtype), rounded.to(value.dtype)
         # Rounding the true value is always right, even where that overflows.
         settled = agree(actual, rounded)
-        error = (actual - value).abs()
+        error = (actual != value) if dtype is torch.bool else (actual - value).abs()
         while True:
             for other in self._alternatives.get(index, ()):
                 settled |= agree(actual, other)

@@ -34,6 +34,16 @@ def _with_dim(*args: Any) -> list[Recipe]:
     ]
 
 
+def _among(t: values.Draw, choices: int, count: int) -> Any:
+    return t.index(choices, count).to(t.dtype)
+
+
+def _needles(t: values.Draw, rows: int, n: int) -> Any:
+    """One true element in every other row, each in another column."""
+    row = t.positions(rows)[:, None]
+    return (t.positions(n) == n - 1 - row) & (row % 2 == 0)
+
+
 def _product(t: values.Draw, *shape: int) -> Any:
     """Numbers whose product stays in range."""
     drawn = t(*shape, domain=_NEAR_ONE) if t.dtype.is_floating_point else t(*shape)
@@ -55,6 +65,10 @@ REDUCTION = Family(
         ],
         "aminmax argmax argmin count_nonzero": _along() + _whole(),
         "all any": [
+            lambda t, rows=5, n=37: call(_needles(t, rows, n).to(t.dtype), 1),
+            lambda t, rows=5, n=37: call((~_needles(t, rows, n)).to(t.dtype), 1),
+            lambda t: call(_needles(t, 5, 37).T.contiguous().to(t.dtype), 0),
+            lambda t: call((~_needles(t, 5, 37)).T.contiguous().to(t.dtype), 0),
             *_along(),
             # One element decides, and it is the last.
             lambda t, n=37: call((t.positions(n) == n - 1).to(t.dtype)),
@@ -140,7 +154,10 @@ SEARCH = Family(
             lambda t: call(t.ascending(3, 9), t(3, 20), right=True),
         ],
         "bucketize": [lambda t, queries=37, n=5: call(t(queries), t.ascending(n))],
-        "isin": [lambda t, n=37, members=5: call(t(n), t(members))],
+        "isin": [
+            lambda t, n=37, members=5: call(*(_among(t, 2 * members + 1, k) for k in (n, members))),
+            lambda t, n=37, members=5: call(t(n), t(members)),
+        ],
         "bincount": [lambda t, n=37, bins=5: call(t.index(bins, n).to(t.dtype))],
         "histc": [
             lambda t, n=37: call(t.index(8, n).to(t.dtype) + 0.5, 8, 0, 8),
