@@ -302,6 +302,11 @@ def test_a_defect_that_the_cpu_shares_fails_but_hides_no_other(run, own_limit, w
             run("tails", "exp", torch.float32, faulty, device=port)
 
 
+def test_a_gradient_that_torch_never_stores_can_be_wrong_too(run):
+    with pytest.raises(AssertionError, match="the gradient of operand 0"):
+        run("samples", "sgn", torch.float32, lambda x: x.sgn() + (x - x.detach()), backward=True)
+
+
 def test_triage_hears_only_of_the_elements_that_are_wrong(run):
     with pytest.raises(AssertionError):
         run("special_values", "tanh", torch.float32, lambda x: x.tanh().where(~x.isinf(), 0))

@@ -16,28 +16,29 @@ from torch_conform.oracle.rules import names
 # They move, choose, compare or create values, and so add no error. Views need not be listed.
 EXACT = names(
     """
-    _chunk_cat _conj_physical _local_scalar_dense _to_copy _unique2 _unsafe_index
-    _unsafe_masked_index _unsafe_view _upsample_nearest_exact1d _upsample_nearest_exact2d
-    _upsample_nearest_exact3d abs adaptive_max_pool2d adaptive_max_pool3d alias_copy all amax amin
-    aminmax any argmax argmin as_strided_copy as_strided_scatter block_diag bucketize cat ceil
-    channel_shuffle clamp clamp_max clamp_min clone complex conj_physical constant_pad_nd copy
-    copysign count_nonzero cummax cummin diag_embed diagonal_backward diagonal_copy
-    diagonal_scatter embedding empty empty_like empty_strided eq equal expand_copy eye fill flip
-    floor fmax fmin fmod frac fractional_max_pool2d fractional_max_pool3d frexp full full_like
-    gather ge gt hardshrink hardshrink_backward hardtanh hardtanh_backward heaviside im2col index
-    index_copy index_fill index_select isin isinf isnan isneginf isposinf kthvalue le logical_and
-    logical_not logical_or logical_xor lt lu_unpack masked_fill masked_scatter
-    masked_scatter_backward masked_select max max_pool2d_with_indices max_pool3d_with_indices
-    max_unpool2d max_unpool3d maximum median min minimum mode nan_to_num nanmedian narrow_copy ne
-    neg new_empty new_empty_strided new_full new_ones new_zeros nonzero nonzero_static ones
-    ones_like permute_copy pixel_shuffle pixel_unshuffle reflection_pad1d reflection_pad2d
-    reflection_pad3d relu repeat replication_pad1d replication_pad2d replication_pad3d resize
-    resize_as roll rot90 round scalar_tensor scatter searchsorted select_backward select_scatter
-    set sgn sign signbit slice_backward slice_scatter softshrink_backward sort
-    split_with_sizes_copy squeeze_copy stack t_copy take threshold threshold_backward topk
-    transpose_copy tril triu trunc unbind_copy unfold_copy unique_consecutive unique_dim
-    unique_dim_consecutive unsafe_split unsafe_split_with_sizes unsqueeze_copy upsample_nearest1d
-    upsample_nearest2d upsample_nearest3d view_copy where zero zeros zeros_like
+    _chunk_cat _conj_physical _efficientzerotensor _local_scalar_dense _to_copy _unique2
+    _unsafe_index _unsafe_masked_index _unsafe_view _upsample_nearest_exact1d
+    _upsample_nearest_exact2d _upsample_nearest_exact3d abs adaptive_max_pool2d adaptive_max_pool3d
+    alias_copy all amax amin aminmax any argmax argmin as_strided_copy as_strided_scatter
+    block_diag bucketize cat ceil channel_shuffle clamp clamp_max clamp_min clone complex
+    conj_physical constant_pad_nd copy copysign count_nonzero cummax cummin diag_embed
+    diagonal_backward diagonal_copy diagonal_scatter embedding empty empty_like empty_strided eq
+    equal expand_copy eye fill flip floor fmax fmin fmod frac fractional_max_pool2d
+    fractional_max_pool3d frexp full full_like gather ge gt hardshrink hardshrink_backward hardtanh
+    hardtanh_backward heaviside im2col index index_copy index_fill index_select isin isinf isnan
+    isneginf isposinf kthvalue le logical_and logical_not logical_or logical_xor lt lu_unpack
+    masked_fill masked_scatter masked_scatter_backward masked_select max max_pool2d_with_indices
+    max_pool3d_with_indices max_unpool2d max_unpool3d maximum median min minimum mode nan_to_num
+    nanmedian narrow_copy ne neg new_empty new_empty_strided new_full new_ones new_zeros nonzero
+    nonzero_static ones ones_like permute_copy pixel_shuffle pixel_unshuffle reflection_pad1d
+    reflection_pad2d reflection_pad3d relu repeat replication_pad1d replication_pad2d
+    replication_pad3d resize resize_as roll rot90 round scalar_tensor scatter searchsorted
+    select_backward select_scatter set sgn sign signbit slice_backward slice_scatter
+    softshrink_backward sort split_with_sizes_copy squeeze_copy stack t_copy take threshold
+    threshold_backward topk transpose_copy tril triu trunc unbind_copy unfold_copy
+    unique_consecutive unique_dim unique_dim_consecutive unsafe_split unsafe_split_with_sizes
+    unsqueeze_copy upsample_nearest1d upsample_nearest2d upsample_nearest3d view_copy where zero
+    zeros zeros_like
     """
 )
 # But a Python number that these put in their result is rounded.
