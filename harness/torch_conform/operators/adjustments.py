@@ -40,6 +40,8 @@ def adjusted(op: Operator, call: Call, backward: bool) -> Call:
     if op.name in _LOSE_DIGITS_NEAR_ZERO and isinstance(x := call.args[0], Tensor):
         is_near = (x > 0) & (x < 2**-12)
         call = call.with_tensor(0, x.masked_fill(is_near, 0)) if is_near.any() else call
+    if backward and op.name == "mode":
+        raise NotApplicableError("any tied element may get the gradient; kthvalue has the formula")
     if backward and op.name in judges.CHOOSE_AMONG_TIES:
         call = call.with_tensor(0, _without_ties(call.tensors[0]))
     return call
