@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from torch_conform.oracle.compare import difference
 from torch_conform.oracle.noise import Model
@@ -185,3 +186,25 @@ def test_the_incomplete_gamma_function_may_err_as_much_as_its_exponent(seed):
     assert accepts(torch.igamma(a, x), torch.igamma, a, x)
     a, x = a / 50, x / 50
     assert not accepts(torch.igamma(a, x) * (1 + 300 * 2**-24), torch.igamma, a, x)
+
+
+@pytest.mark.parametrize("junk", [0, 1e9, 1e300])
+def test_memory_that_a_kernel_never_wrote_does_not_change_a_bound(junk):
+    class Junk(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **(kwargs or {}))
+            if func.overloadpacket is torch.ops.aten._ctc_loss:
+                result[1][:, 40:] = junk  # past the inputs' lengths
+            return result
+
+    targets = torch.arange(40).view(4, 10) % 7 + 1
+
+    def gradient(scores):
+        loss = F.ctc_loss(scores.requires_grad_(), targets, [40] * 4, [10] * 4, reduction="sum")
+        return torch.autograd.grad(loss, scores)[0]
+
+    scores = randn(0, 50, 4, 8).log_softmax(-1)
+    right = gradient(scores.clone())
+    with Junk():
+        assert accepts(right, gradient, scores)
+        assert not accepts(right + 0.02, gradient, scores)

@@ -1,6 +1,7 @@
 """Each test of the operator suite fails for a fault of its kind, and says why."""
 
 import importlib.util
+import random
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import torch.nn.functional as F
 from torch_conform.device import target
 from torch_conform.device.adapter import Adapter
 from torch_conform.errors import UsageError
-from torch_conform.operators import families, hostile, judges, plan, trial
+from torch_conform.operators import catalog, families, hostile, judges, plan, trial
 from torch_conform.operators.catalog import operators
 from torch_conform.operators.expected import Expected
 from torch_conform.options import DeviceChoice
@@ -313,3 +314,14 @@ def test_triage_hears_only_of_the_elements_that_are_wrong(run):
     traits = facts.take()["traits"]
     assert "the input is large" in traits
     assert "an operand holds NaN" not in traits
+
+
+def test_samples_depend_on_the_seed_and_not_on_the_test_that_first_asks():
+    op = operators()["nn.functional.huber_loss"]  # its delta comes from `random`
+    deltas = []
+    for state in (1, 2):
+        random.seed(state)
+        found = catalog.samples.__wrapped__(op, torch.float32, False, 0, 8)
+        deltas.append([sample.kwargs["delta"] for sample in found])
+        assert random.random() == random.Random(state).random()
+    assert deltas[0] == deltas[1]

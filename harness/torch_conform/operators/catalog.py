@@ -1,6 +1,7 @@
 """The operators of the installed torch. The only module that imports `op_db`, which is slow."""
 
 import functools
+import random
 import zlib
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -8,11 +9,13 @@ from typing import Any
 
 import torch
 
+from torch_conform.device import settings
 from torch_conform.operators.calls import Call, call, leaves
 from torch_conform.operators.values import EVERY_DTYPE, Domain
 
 # `op_db` says that they have none, because without `dim` they do not.
 _HAVE_OUT_WITH_A_DIM = ("median", "nanmedian", "prod", "sum")
+_PYTHON_RANDOM = settings.Setting("the random state", random.getstate, random.setstate)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,8 +50,10 @@ def operators() -> dict[str, Operator]:
 @functools.lru_cache(maxsize=4096)
 def samples(op: Operator, dtype: torch.dtype, backward: bool, seed: int, limit: int) -> list[Call]:
     """At most `limit` of torch's own samples. The seed changes their values, not their choice."""
-    with torch.random.fork_rng(devices=[], device_type="cpu"):
-        torch.default_generator.manual_seed(zlib.crc32(f"{seed} {op.name} {dtype}".encode()))
+    own_seed = zlib.crc32(f"{seed} {op.name} {dtype}".encode())
+    with torch.random.fork_rng(devices=[], device_type="cpu"), settings.preserved([_PYTHON_RANDOM]):
+        torch.default_generator.manual_seed(own_seed)
+        random.seed(own_seed)
         # On a machine with a GPU, some samples name it.
         every = [sample for sample in op.generate(dtype, backward) if not _names_cuda(sample)]
     # Samples come from nested loops, so a fixed step could meet one value of an argument only.

@@ -128,7 +128,8 @@ WIDE_INSIDE = names(
 )
 
 # Each element of the result is accurate by itself, however small it is beside the others.
-COMPONENTWISE = names("_safe_softmax _softmax cumprod linalg_vector_norm prod std var")
+# The table of `_ctc_loss` is also partly unwritten, so it has no mean to be relative to.
+COMPONENTWISE = names("_ctc_loss _safe_softmax _softmax cumprod linalg_vector_norm prod std var")
 
 
 def is_pointwise(operator: Operator, name: str) -> bool:
