@@ -208,3 +208,12 @@ def test_memory_that_a_kernel_never_wrote_does_not_change_a_bound(junk):
     with Junk():
         assert accepts(right, gradient, scores)
         assert not accepts(right + 0.02, gradient, scores)
+
+
+def test_a_fused_kernel_may_round_a_subnormal_near_a_tie_either_way():
+    spacing = 2.0**-24
+    exact = torch.tensor([79.499 * spacing], dtype=torch.float64)
+    for steps, is_right in [(79, True), (80, True), (81, False)]:
+        actual = torch.tensor([steps * spacing]).half()
+        estimate = Estimate(lambda _: [exact], Model(torch.float16, fused=True))
+        assert (difference(actual, estimate.reference(0, actual, actual.dtype)) is None) is is_right

@@ -13,9 +13,11 @@ from torch_conform.device import target
 from torch_conform.device.adapter import Adapter
 from torch_conform.errors import UsageError
 from torch_conform.operators import catalog, families, hostile, judges, plan, trial
+from torch_conform.operators.calls import call
 from torch_conform.operators.catalog import operators
 from torch_conform.operators.expected import Expected
 from torch_conform.options import DeviceChoice
+from torch_conform.oracle.compare import difference
 from torch_conform.results import facts
 
 FILE = Path(__file__).parents[1] / "suites/operators/test_operators.py"
@@ -325,3 +327,30 @@ def test_samples_depend_on_the_seed_and_not_on_the_test_that_first_asks():
         deltas.append([sample.kwargs["delta"] for sample in found])
         assert random.random() == random.Random(state).random()
     assert deltas[0] == deltas[1]
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "options"),
+    [
+        ("prod", torch.complex64, {"dim": 1}),
+        ("linalg.vector_norm", torch.complex128, {"ord": torch.inf, "dim": 1}),
+    ],
+)
+def test_a_complex_gradient_may_round_where_no_probe_sees_it(name, dtype, options):
+    torch.default_generator.manual_seed(0)
+    x = torch.randn(50, 1, dtype=dtype, requires_grad=True)
+    expected = Expected(operators()[name], call(x, **options), backward=True)
+    for ulps, is_right in [(2, True), (200, False)]:
+        actual = expected.values[1] * (1 + ulps * torch.finfo(dtype).eps)
+        wanted = expected.estimate.reference(1, actual, dtype)
+        assert (difference(actual, wanted) is None) is is_right
+
+
+def test_every_sample_with_its_own_accumulator_has_a_reference():
+    op = operators().get("nn.functional.linear_cross_entropy.chunked")
+    if op is None:
+        pytest.skip("this torch has no linear_cross_entropy")
+    found = catalog.samples(op, torch.float16, False, 0, 1000)
+    own = [s for s in found if getattr(s.kwargs.get("options"), "acc_dtype", None)]
+    assert own
+    assert all(Expected(op, sample, False).estimate for sample in own[:3])

@@ -1,7 +1,7 @@
 """What one call should give, worked out on the CPU."""
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -127,7 +127,7 @@ class Expected:
         dtypes = [t.dtype.to_real() for t in tensors if _is_inexact_tensor(t)]
         if not dtypes or not self.has_values or self.op.name in judges.IN_OWN_DTYPE:
             return None
-        wide_call = self.call.mapped(lambda x: wide_dtype(x) if isinstance(x, torch.dtype) else x)
+        wide_call = self.call.mapped(_with_wide_dtypes)
 
         given = self.call.tensors
         if self.values and is_inexact(self.values[0].dtype):
@@ -150,7 +150,17 @@ class Expected:
         lenient = self.op.name in judges.IMPRECISE_IN_TORCH and not self.call.strains_precision
         narrowest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
         repeats = self.call.gradient.is_expanded or any(0 in t.stride() for t in self.call.tensors)
-        return Estimate(compute, Model(narrowest, lenient, self.op.name in judges.FUSED, repeats))
+        unseen = self.op.name in judges.UNSEEN_COMPLEX_GRADIENT and given[0].is_complex()
+        fused = self.op.name in judges.FUSED
+        return Estimate(
+            compute, Model(narrowest, lenient, fused, repeats, unseen and self.backward)
+        )
+
+
+def _with_wide_dtypes(argument: Any) -> Any:
+    if getattr(argument, "acc_dtype", None):  # the options of linear_cross_entropy
+        return replace(argument, acc_dtype=torch.float64)
+    return wide_dtype(argument) if isinstance(argument, torch.dtype) else argument
 
 
 def _is_inexact_tensor(value: Any) -> bool:

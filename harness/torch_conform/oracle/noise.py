@@ -50,6 +50,7 @@ class Model:
     lenient: bool = False  # in 16 bits, sums may accumulate in 16 bits and `erf` err absolutely
     fused: bool = False  # no step may overflow that would not in the accumulator
     equal_terms: bool = False  # an operand is expanded, so a sum's roundings need not cancel
+    unseen_steps: bool = False  # torch takes other steps when no probe is watching
 
 
 class Noise(TorchDispatchMode):

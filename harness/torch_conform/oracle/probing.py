@@ -11,7 +11,9 @@ from torch import Tensor
 
 from torch_conform.oracle.compare import agree
 from torch_conform.oracle.noise import Model, Noise
+from torch_conform.oracle.noise_rules import OTHER_ULPS
 from torch_conform.oracle.reference import BrokenReferenceError, Reference
+from torch_conform.oracle.rounding import underflow, unit_roundoff
 
 #: Makes fresh float64 inputs, and computes the results inside the given context.
 Computation = Callable[[AbstractContextManager[object]], list[Tensor]]
@@ -22,6 +24,12 @@ MARGIN = 2
 _FIRST_FORMULA = 8
 _JUST_ROUND = (11, 12)
 _NO_ERROR = torch.zeros((), dtype=torch.float64)
+
+
+def _least_bound(value: Tensor, model: Model) -> Tensor:
+    """What no probe shows: a fused kernel's last cast to a subnormal, and any unseen steps."""
+    share = OTHER_ULPS * unit_roundoff(model.precision) * model.unseen_steps
+    return MARGIN * (value.abs().nan_to_num_(0.0, 0.0) * share + underflow(model.precision))
 
 
 class Estimate:
@@ -38,7 +46,11 @@ class Estimate:
             self.values = compute(nullcontext())
         except Exception as error:
             raise BrokenReferenceError(f"the float64 reference raised: {error}") from error
-        self._bounds: dict[int, Tensor] = {}
+        self._bounds = {
+            index: _least_bound(value, model)
+            for index, value in enumerate(self.values)
+            if (model.fused or model.unseen_steps) and value.dtype in (torch.double, torch.cdouble)
+        }
         # What probes gave that no distance describes: an overflow, or another integer.
         self._alternatives: dict[int, list[Tensor]] = {}
         self._by_formula: list[Tensor] | None = None
