@@ -13,7 +13,7 @@ from torch_conform.device import target
 from torch_conform.device.adapter import Adapter
 from torch_conform.errors import UsageError
 from torch_conform.operators import catalog, families, hostile, judges, plan, trial
-from torch_conform.operators.calls import call
+from torch_conform.operators.calls import Call
 from torch_conform.operators.catalog import operators
 from torch_conform.operators.expected import Expected
 from torch_conform.options import DeviceChoice
@@ -339,7 +339,7 @@ def test_samples_depend_on_the_seed_and_not_on_the_test_that_first_asks():
 def test_a_complex_gradient_may_round_where_no_probe_sees_it(name, dtype, options):
     torch.default_generator.manual_seed(0)
     x = torch.randn(50, 1, dtype=dtype, requires_grad=True)
-    expected = Expected(operators()[name], call(x, **options), backward=True)
+    expected = Expected(operators()[name], Call((x,), options), backward=True)
     for ulps, is_right in [(2, True), (200, False)]:
         actual = expected.values[1] * (1 + ulps * torch.finfo(dtype).eps)
         wanted = expected.estimate.reference(1, actual, dtype)
