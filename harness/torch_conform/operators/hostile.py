@@ -242,7 +242,7 @@ def _every_special_pairing(subject: Subject) -> Calls:
     for plain in {str(call(*c.args[arity:], **c.kwargs)): c for c in ordinary(subject)}.values():
         for rows in (pairings.repeat(7 if arity == 1 else 1, 1), pairings.flip(0), pairings[:1]):
             operands = [column.clone() for column in rows.T]
-            yield plain.with_tensors(operands).noted("special values")
+            yield replace(plain.with_tensors(operands), note="special values")
 
 
 def hard_values(subject: Subject) -> Calls:
