@@ -46,11 +46,10 @@ def adjusted(op: Operator, call: Call, backward: bool) -> Call:
         _insist_on_few_channels(call.tensors[1])
     if backward and op.name == "sinc" and call.tensors[0].is_floating_point():
         # Further out, the formula that every device shares takes the cosine of a lost phase.
-        call = call.with_tensor(0, call.tensors[0].detach().clamp(-(2**15), 2**15))
-    if backward and op.name == "__rpow__" and len(call.tensors) > 1:
+        call = call.with_tensor(0, call.tensors[0].clamp(-(2**15), 2**15))
+    if backward and op.name == "__rpow__" and call.tensors[1:] and not call.tensors[1].is_complex():
         # For a negative base, rounding `exponent - 1` decides the gradient's sign, or NaN.
-        base = call.tensors[1].detach()
-        call = call if base.is_complex() else call.with_tensor(1, base.abs())
+        call = call.with_tensor(1, call.tensors[1].abs())
     if backward and op.name == "mode":
         raise NotApplicableError("any tied element may get the gradient; kthvalue has the formula")
     if backward and op.name in judges.CHOOSE_AMONG_TIES:

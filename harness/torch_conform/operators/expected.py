@@ -150,11 +150,13 @@ class Expected:
         lenient = self.op.name in judges.IMPRECISE_IN_TORCH and not self.call.strains_precision
         narrowest = max(dtypes, key=lambda dtype: torch.finfo(dtype).eps)
         repeats = self.call.gradient.is_expanded or any(0 in t.stride() for t in self.call.tensors)
-        unseen = self.op.name in judges.UNSEEN_COMPLEX_GRADIENT and given[0].is_complex()
-        fused = self.op.name in judges.FUSED
-        return Estimate(
-            compute, Model(narrowest, lenient, fused, repeats, unseen and self.backward)
+        unseen = (
+            self.backward
+            and self.op.name in judges.UNSEEN_COMPLEX_GRADIENT
+            and given[0].is_complex()
         )
+        fused = self.op.name in judges.FUSED
+        return Estimate(compute, Model(narrowest, lenient, fused, repeats, unseen))
 
 
 def _with_wide_dtypes(argument: Any) -> Any:
