@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from torch_conform.oracle.compare import difference
-from torch_conform.oracle.noise import Model
+from torch_conform.oracle.noise import Model, Noise
 from torch_conform.oracle.probing import Estimate
+from torch_conform.oracle.products import ByDivision
 from torch_conform.oracle.reference import BrokenReferenceError
 from torch_conform.oracle.statistics import assert_distributed_as, assert_independent
 
@@ -217,3 +218,47 @@ def test_a_fused_kernel_may_round_a_subnormal_near_a_tie_either_way():
         actual = torch.tensor([steps * spacing]).half()
         estimate = Estimate(lambda _: [exact], Model(torch.float16, fused=True))
         assert (difference(actual, estimate.reference(0, actual, actual.dtype)) is None) is is_right
+
+
+PRODUCTS = [
+    torch.prod,
+    lambda x: x.prod(-2),
+    lambda x: torch.prod(x, dim=0, keepdim=True),
+    lambda x: torch.cumprod(x, 1),
+    lambda x: x.cumprod(dim=-2),
+]
+
+
+@pytest.mark.parametrize("product", PRODUCTS)
+@pytest.mark.parametrize("dtype", [torch.float64, torch.complex128])
+@pytest.mark.parametrize("corner", [0, 2])
+def test_a_probe_finds_torchs_gradient_of_a_product(product, dtype, corner):
+    x = torch.randn(3, 4, dtype=dtype, generator=torch.Generator().manual_seed(0))
+    x[0, 0] = corner
+    sent = product(x).cos()
+    (wanted,) = torch.autograd.grad(product(x.requires_grad_()), x, sent)
+    with ByDivision():
+        (got,) = torch.autograd.grad(product(x), x, sent)
+    torch.testing.assert_close(got, wanted)
+
+
+@pytest.mark.parametrize("product", [torch.prod, lambda x: x.cumprod(0)])
+def test_a_probe_divides_a_product_in_a_few_steps(product):
+    kernels = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            kernels.append(func.overloadpacket.__name__)
+            return func(*args, **(kwargs or {}))
+
+    x = torch.full((100,), 1.01, requires_grad=True)
+    with ByDivision(), Watch():
+        product(x).sum().backward()
+    assert "div" in kernels
+    assert len(kernels) < 30
+
+
+def test_probes_leave_a_long_16_bit_product_a_bound_of_its_own_size():
+    x = torch.ones(65603, dtype=torch.float64)
+    with Noise(Model(torch.float16, lenient=True), seed=1, by_formula=False):
+        assert 0.1 < x.prod() < 10

@@ -156,7 +156,8 @@ class Expected:
             and given[0].is_complex()
         )
         fused = self.op.name in judges.FUSED
-        return Estimate(compute, Model(narrowest, lenient, fused, repeats, unseen))
+        divides = self.backward and self.op.name in judges.PRODUCTS
+        return Estimate(compute, Model(narrowest, lenient, fused, repeats, unseen, divides))
 
 
 def _with_wide_dtypes(argument: Any) -> Any:

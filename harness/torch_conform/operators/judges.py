@@ -71,9 +71,11 @@ IMPRECISE_IN_TORCH = names(
 # The CPU composes them of several kernels, but in float32 whatever the dtype.
 FUSED = names("F.rms_norm F.scaled_dot_product_attention")
 
-# Their complex gradient has a step that a probe misses. Under a dispatch mode, torch's `prod` does
-# not divide by the operand; and a disturbed maximum norm equals none of its elements.
-UNSEEN_COMPLEX_GRADIENT = names("linalg.norm linalg.vector_norm masked.prod norm.inf prod")
+# Their gradient divides by the operand, which a probe must be told to do.
+PRODUCTS = names("cumprod masked.cumprod masked.prod prod")
+
+# A probe misses their complex gradient: a disturbed maximum norm equals none of its elements.
+UNSEEN_COMPLEX_GRADIENT = names("linalg.norm linalg.vector_norm norm.inf")
 
 # With one dimension to transform, code that every device shares never writes to `out=`.
 OUT_IS_BROKEN_IN_TORCH = names("fft.ihfft2 fft.ihfftn")

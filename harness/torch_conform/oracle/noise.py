@@ -51,6 +51,7 @@ class Model:
     fused: bool = False  # no step may overflow that would not in the accumulator
     equal_terms: bool = False  # an operand is expanded, so a sum's roundings need not cancel
     unseen_steps: bool = False  # torch takes other steps when no probe is watching
+    divides_products: bool = False  # see `products.py`
 
 
 class Noise(TorchDispatchMode):
@@ -164,6 +165,10 @@ class Noise(TorchDispatchMode):
 
         inward = amount([]) + rules.RECURRENCE_ULPS * self._wide_unit * ("_polynomial_" in name)
         inward += math.sqrt(rules.scattered_taps(name, args)) * self._unit
+        if name in ("prod", "cumprod"):
+            # Moved further, the factors multiply to 0 in every probe, and no other error shows.
+            factors = max(rules.terms(name, args, inputs, []), 1)
+            inward = min(inward, max(2 * self._unit, 0.25 / math.sqrt(factors)))
         kept = written + _arguments_named(func, "is_target")  # flags, though they are floats
         moved = [a if i in kept else self._moved(a, inward) for i, a in enumerate(args)]
         if (shifted := rules.shifted_operand(name)) is not None and _wide_tensors(moved[shifted]):

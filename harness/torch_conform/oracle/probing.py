@@ -12,6 +12,7 @@ from torch import Tensor
 from torch_conform.oracle.compare import agree
 from torch_conform.oracle.noise import Model, Noise
 from torch_conform.oracle.noise_rules import OTHER_ULPS
+from torch_conform.oracle.products import ByDivision
 from torch_conform.oracle.reference import BrokenReferenceError, Reference
 from torch_conform.oracle.rounding import underflow, unit_roundoff
 
@@ -99,7 +100,8 @@ class Estimate:
 
     def _run(self, seed: int | None, by_formula: bool) -> list[Tensor]:
         try:
-            return self._compute(Noise(self._model, seed, by_formula))
+            with ByDivision() if self._model.divides_products else nullcontext():
+                return self._compute(Noise(self._model, seed, by_formula))
         except Exception:
             # The noise left the operator's domain, or torch's formula refuses these arguments.
             return []
