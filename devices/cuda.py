@@ -24,6 +24,7 @@ class Cuda(Adapter):
     declares = ("float16", "bfloat16", "float64", "int64", "inf_nan", "sparse", *RUNTIME)
     collective_backend = "nccl"
     compile_backend = "inductor"
+    can_queue_uploads = True
 
     def unavailable(self) -> str | None:
         if torch.version.hip:

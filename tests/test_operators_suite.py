@@ -12,10 +12,10 @@ import torch.nn.functional as F
 from torch_conform.device import target
 from torch_conform.device.adapter import Adapter
 from torch_conform.errors import UsageError
-from torch_conform.operators import catalog, families, hostile, judges, plan, trial
+from torch_conform.operators import adjustments, catalog, families, hostile, judges, plan, trial
 from torch_conform.operators.calls import Call
 from torch_conform.operators.catalog import operators
-from torch_conform.operators.expected import Expected
+from torch_conform.operators.expected import Expected, NotApplicableError
 from torch_conform.options import DeviceChoice
 from torch_conform.oracle.compare import difference
 from torch_conform.results import facts
@@ -253,6 +253,57 @@ def test_a_missing_out_form_fails_but_hides_no_wrong_value(run, monkeypatch, lim
     monkeypatch.setattr(trial.Trial, "_cpu_refuses", lambda *_: False)
     with pytest.raises(error):
         run("tails", "exp", torch.float32, without_out)
+
+
+def test_an_out_form_that_cuda_lacks_may_be_missing_but_not_wrong(run, monkeypatch):
+    def without_out(*args, out=None):
+        if out is not None:
+            raise NotImplementedError
+        return torch.narrow_copy(*args)
+
+    monkeypatch.setattr(trial.Trial, "_cpu_refuses", lambda *_: False)
+    run("tails", "narrow_copy", torch.float32, without_out)
+    with pytest.raises(pytest.skip.Exception, match="refuses out= here, as CUDA does"):
+        run("out_layouts", "narrow_copy", torch.float32, without_out)
+    with pytest.raises(AssertionError, match="out="):
+        run(
+            "tails",
+            "narrow_copy",
+            torch.float32,
+            lambda *args, out=None: torch.narrow_copy(*args) if out is None else out,
+        )
+
+
+def test_the_right_shape_of_an_empty_pixel_unshuffle_is_no_failure(run):
+    def by_reshaping(x, factor):
+        batch, channels, height, width = x.shape
+        return x.reshape(batch, channels * factor**2, height // factor, width // factor)
+
+    with pytest.raises(pytest.skip.Exception, match="wrong shape"):
+        run("empty", "nn.functional.pixel_unshuffle", torch.float32, by_reshaping)
+
+
+def test_different_values_are_never_unpooled_to_one_place():
+    op, indices = operators()["nn.functional.max_unpool1d"], torch.tensor([[[1, 3, 1], [0, 1, 2]]])
+    agreeing = Call((torch.tensor([[[5.0, 6, 5], [7, 8, 9]]]), indices, 2), {})
+    assert adjustments.adjusted(op, agreeing, backward=False) is agreeing
+    with pytest.raises(NotApplicableError):
+        adjustments.adjusted(op, agreeing.with_tensor(0, torch.rand(1, 2, 3)), backward=False)
+
+
+@pytest.mark.parametrize("can_queue", [False, True])
+def test_uploads_are_queued_only_where_the_adapter_allows_it(run, monkeypatch, can_queue):
+    queued = []
+
+    class Watch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            queued.append((kwargs or {}).get("non_blocking"))
+            return func(*args, **(kwargs or {}))
+
+    monkeypatch.setattr(target.current_adapter(), "can_queue_uploads", can_queue)
+    with Watch():
+        run("offsets", "neg", torch.int64)
+    assert any(queued) is can_queue
 
 
 def test_a_lost_sign_of_zero_fails(run):

@@ -44,6 +44,9 @@ class Adapter:
     fork_safe: bool = True
     #: False if no failed operation can spoil later ones, which saves a check after each test.
     can_be_poisoned: bool = True
+    #: True if a non-blocking copy from ordinary host memory has read its source when it returns.
+    #: The operator suite then queues its uploads, which matters where workers take turns on a card.
+    can_queue_uploads: bool = False
     #: Matches the warning that the back end gives when it runs an operator on the CPU.
     fallback_warning: str | None = None
     #: Matches an error that means "no such operator or dtype", beside torch's own wordings.

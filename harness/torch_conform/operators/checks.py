@@ -82,11 +82,18 @@ def _check_all(cases: Iterable[tuple[Trial, Arrangement]]) -> None:
                 if may_have_run and not isinstance(error, NotImplementedError):
                     raise
                 refused = trial, arrangement, error
-    if refused:
+    if refused and not _is_optional(*refused):
         refused[0].check(refused[1])  # triage and `repro` go by the last case
         raise refused[2]
+    if refused and not has_run:
+        pytest.skip("the device refuses out= here, as CUDA does")
     if not has_run:
         pytest.skip(_DOES_NOT_APPLY)
+
+
+def _is_optional(trial: Trial, arrangement: Arrangement, error: Exception) -> bool:
+    is_missing = arrangement.form is Form.OUT and isinstance(error, NotImplementedError)
+    return is_missing and trial.op.name in judges.OUT_IS_OPTIONAL
 
 
 def check_placements(subject: Subject, calls: Iterable[Call], *placements: Placement) -> None:

@@ -80,6 +80,9 @@ UNSEEN_COMPLEX_GRADIENT = names("linalg.norm linalg.vector_norm norm.inf")
 # With one dimension to transform, code that every device shares never writes to `out=`.
 OUT_IS_BROKEN_IN_TORCH = names("fft.ihfft2 fft.ihfftn")
 
+# CUDA has no kernel for their `out=`, so a port need not have one.
+OUT_IS_OPTIONAL = names("narrow_copy")
+
 #: From a call and its results, all widened and on the CPU, to values that are unique.
 Properties = Callable[[Call, list[Tensor]], list[Tensor]]
 

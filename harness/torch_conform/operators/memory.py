@@ -8,7 +8,7 @@ from enum import Enum
 import torch
 from torch import Tensor
 
-from torch_conform.device.target import current_target
+from torch_conform.device.target import current_adapter, current_target
 from torch_conform.oracle.compare import identical
 from torch_conform.results import facts
 
@@ -71,6 +71,10 @@ def fetch(tensor: Tensor) -> Tensor:
     return tensor.detach().cpu().resolve_conj().resolve_neg()
 
 
+def _uploaded(tensor: Tensor, device: torch.device) -> Tensor:
+    return tensor.to(device, non_blocking=current_adapter().can_queue_uploads, copy=True)
+
+
 def _storage(tensor: Tensor) -> Tensor:
     count = tensor.untyped_storage().nbytes() // tensor.element_size()
     return tensor.as_strided((count,), (1,), 0)
@@ -113,7 +117,7 @@ def place(values: Tensor, placement: Placement, device: torch.device) -> Placed:
     if placement is not Placement.AS_GIVEN:
         strides, offset = placement.strides(shape), placement.offset
     elif values.is_contiguous() and values.nbytes == values.untyped_storage().nbytes():
-        moved = values.to(device, copy=True)
+        moved = _uploaded(values, device)
         return Placed(moved, moved, values, lambda base: base)
 
     def view(base: Tensor) -> Tensor:
@@ -126,7 +130,7 @@ def place(values: Tensor, placement: Placement, device: torch.device) -> Placed:
         extent = sum(max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True))
         sent = poison((offset + extent + 1 + _GUARD,), values.dtype)
         view(sent).copy_(values)
-    base = sent.to(device, copy=True)
+    base = _uploaded(sent, device)
     if _views_alias(device):
         return Placed(view(base), base, sent, view)
     # Or every operator would fail for that one defect, which the runtime suite reports.
@@ -143,5 +147,5 @@ def _views_alias(device: torch.device) -> bool:
 
 def poison_free_memory(like: list[Tensor], device: torch.device) -> None:
     """An allocator hands out what was freed last, so results like these will start poisoned."""
-    held = [poison(tensor.shape, tensor.dtype).to(device) for tensor in like]
+    held = [_uploaded(poison(tensor.shape, tensor.dtype), device) for tensor in like]
     held.clear()

@@ -82,6 +82,8 @@ CANCELLING = (
 CANCELLING_ULPS = 64
 # A recurrence rounds once for each degree of its polynomial.
 RECURRENCE_ULPS = 32
+# Jacobi's method, which accelerators prefer, rotates each pair of rows about this often.
+JACOBI_SWEEPS = 8
 
 # And these of kernels that compute a coordinate, whose rounding error grows with the image.
 RESAMPLING = ("upsample_", "_upsample_", "grid_sampler")
@@ -157,7 +159,8 @@ def terms(name: str, args: Sequence[Any], inputs: list[Tensor], outputs: list[Te
     sizes = [size for tensor in (*inputs, *outputs) for size in tensor.shape]
     if "linalg_" in name and name not in ("linalg_vector_norm", "linalg_cross"):
         # A factorisation passes over the matrix once for each row.
-        sizes += [min(tensor.shape[-2:]) ** 2 for tensor in inputs if tensor.dim() > 1]
+        sweeps = JACOBI_SWEEPS if name in ("_linalg_eigh", "_linalg_svd") else 1
+        sizes += [sweeps * min(tensor.shape[-2:]) ** 2 for tensor in inputs if tensor.dim() > 1]
     return max([shrinkage, *sizes])
 
 
