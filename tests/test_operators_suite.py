@@ -405,3 +405,10 @@ def test_every_sample_with_its_own_accumulator_has_a_reference():
     own = [s for s in found if getattr(s.kwargs.get("options"), "acc_dtype", None)]
     assert own
     assert all(Expected(op, sample, False).estimate for sample in own[:3])
+
+
+@pytest.mark.parametrize("thorough", [False, True])
+def test_huge_samples_wait_for_the_full_level(thorough):
+    op = operators()["grid_sampler_3d"]
+    samples = hostile.Subject(op, torch.float16, False, None, thorough=thorough).samples(32)
+    assert (max(sample.tensors[0].numel() for sample in samples) > 2**19) is thorough

@@ -1,6 +1,7 @@
 """The operators of the installed torch. The only module that imports `op_db`, which is slow."""
 
 import functools
+import math
 import random
 import zlib
 from collections.abc import Callable, Collection, Iterable
@@ -47,8 +48,15 @@ def operators() -> dict[str, Operator]:
     return {op.name: op for op in sorted(found, key=lambda op: op.name)}
 
 
-@functools.lru_cache(maxsize=4096)
-def samples(op: Operator, dtype: torch.dtype, backward: bool, seed: int, limit: int) -> list[Call]:
+@functools.lru_cache(maxsize=512)
+def samples(
+    op: Operator,
+    dtype: torch.dtype,
+    backward: bool,
+    seed: int,
+    limit: int,
+    most_elements: float = math.inf,
+) -> list[Call]:
     """At most `limit` of torch's own samples. The seed changes their values, not their choice."""
     own_seed = zlib.crc32(f"{seed} {op.name} {dtype}".encode())
     with torch.random.fork_rng(devices=[], device_type="cpu"), settings.preserved([_PYTHON_RANDOM]):
@@ -56,6 +64,7 @@ def samples(op: Operator, dtype: torch.dtype, backward: bool, seed: int, limit: 
         random.seed(own_seed)
         # On a machine with a GPU, some samples name it.
         every = [sample for sample in op.generate(dtype, backward) if not _names_cuda(sample)]
+    every = [s for s in every if sum(tensor.numel() for tensor in s.tensors) <= most_elements]
     # Samples come from nested loops, so a fixed step could meet one value of an argument only.
     spread = sorted(range(len(every)), key=lambda index: index * 0.6180339887 % 1)
     return [_tidied(every[index], index) for index in sorted(spread[:limit])]

@@ -30,6 +30,8 @@ _BULKS = ((), (72 * 64,), (72, 64))
 
 # How many of torch's samples a dtype gets at the standard level, forward and backward.
 _SAMPLES = {(torch.float32, False): 32, (torch.float32, True): 12, (torch.int64, False): 6}
+# In elements. The few larger ones take a gigabyte to judge, and wait for the full level.
+_LARGEST_SAMPLE = 2**19
 
 # On ordinary values their result is the same everywhere, and would not show a wrong address.
 _TELLING_STYLES = {
@@ -58,8 +60,8 @@ class Subject:
         return recipes_of(self.op, self.dtype)
 
     def samples(self, limit: int) -> list[Call]:
-        limit *= 8 if self.thorough else 1
-        return catalog.samples(self.op, self.dtype, self.backward, self.seed, limit)
+        limits = (8 * limit,) if self.thorough else (limit, _LARGEST_SAMPLE)
+        return catalog.samples(self.op, self.dtype, self.backward, self.seed, *limits)
 
     def made(self, recipe: Recipe, style: Style = values.ordinary, /, **sizes: int) -> Calls:
         """The recipe's call, unless it has none at these sizes."""

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import re
+import zlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -45,16 +46,27 @@ def placement_of(needs: Needs, cards: int) -> Placement:
 def parts_of(
     tests: Sequence[PlannedTest], cards: int, slots: int
 ) -> Iterator[tuple[Placement, list[PlannedTest]]]:
-    """One file's tests in the groups that share a process, each in the file's own order."""
+    """One file's tests in the groups that share a process."""
     groups: dict[Placement, list[PlannedTest]] = defaultdict(list)
     placements = {needs: placement_of(needs, cards) for needs in {test.needs for test in tests}}
-    for test in tests:
+    for test in _in_running_order(tests):
         groups[placements[test.needs]].append(test)
     for placement, group in groups.items():
         parts = 1 if placement.alone else max(1, min(slots, len(group) // _FEWEST_TESTS_IN_A_PART))
         size = math.ceil(len(group) / parts)
         for start in range(0, len(group), size):
             yield placement, group[start : start + size]
+
+
+def _in_running_order(tests: Sequence[PlannedTest]) -> Sequence[PlannedTest]:
+    """The file's own order, unless it is a large one about operators.
+
+    A back end loads or compiles an operator's kernels on first use, which should happen in one
+    process. The hash parts operators of like name, which are of like cost.
+    """
+    if len(tests) < 2 * _FEWEST_TESTS_IN_A_PART or not all(test.ops for test in tests):
+        return tests
+    return sorted(tests, key=lambda test: zlib.crc32(min(test.ops).encode()))
 
 
 def foundations_apart(files: Sequence[ListedFile]) -> tuple[list[ListedFile], list[ListedFile]]:

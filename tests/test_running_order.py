@@ -1,0 +1,32 @@
+"""How a file's tests are dealt to processes."""
+
+from itertools import groupby
+
+import pytest
+
+from torch_conform.results.records import Needs
+from torch_conform.runner.plan import parts_of
+from torch_conform.worker.protocol import PlannedTest
+
+
+def planned(kinds, operators):
+    return [
+        PlannedTest(f"test_{kind}[op{op}]", Needs(), ops=(f"op{op}.variant{kind % 2}", f"op{op}"))
+        for kind in range(kinds)
+        for op in range(operators)
+    ]
+
+
+def in_order(tests):
+    return [test for _, part in parts_of(tests, cards=1, slots=4) for test in part]
+
+
+def test_a_large_file_runs_operator_by_operator_and_loses_no_test():
+    tests = planned(kinds=20, operators=50)
+    groups = [list(group) for _, group in groupby(in_order(tests), key=lambda test: test.ops[1])]
+    assert sorted(groups) == sorted(tests[op::50] for op in range(50))
+
+
+@pytest.mark.parametrize("tests", [planned(9, 50), [*planned(20, 50), PlannedTest("t", Needs())]])
+def test_any_other_file_keeps_its_order(tests):
+    assert in_order(tests) == tests
