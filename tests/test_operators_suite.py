@@ -410,5 +410,5 @@ def test_every_sample_with_its_own_accumulator_has_a_reference():
 @pytest.mark.parametrize("thorough", [False, True])
 def test_huge_samples_wait_for_the_full_level(thorough):
     op = operators()["grid_sampler_3d"]
-    samples = hostile.Subject(op, torch.float16, False, None, thorough=thorough).samples(32)
+    samples = hostile.Subject(op, torch.float32, False, None, thorough=thorough).samples(32)
     assert (max(sample.tensors[0].numel() for sample in samples) > 2**19) is thorough

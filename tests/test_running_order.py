@@ -1,11 +1,13 @@
 """How a file's tests are dealt to processes."""
 
 from itertools import groupby
+from types import SimpleNamespace
 
 import pytest
 
-from torch_conform.results.records import Needs
-from torch_conform.runner.plan import parts_of
+from torch_conform.results.records import Needs, Result, Status
+from torch_conform.runner.batch import Batch
+from torch_conform.runner.plan import Placement, parts_of
 from torch_conform.worker.protocol import PlannedTest
 
 
@@ -30,3 +32,19 @@ def test_a_large_file_runs_operator_by_operator_and_loses_no_test():
 @pytest.mark.parametrize("tests", [planned(9, 50), [*planned(20, 50), PlannedTest("t", Needs())]])
 def test_any_other_file_keeps_its_order(tests):
     assert in_order(tests) == tests
+
+
+@pytest.mark.parametrize(("seconds", "is_split"), [(0.01, False), (5, True)])
+def test_a_run_of_slow_tests_is_shared_though_all_before_were_quick(seconds, is_split):
+    parts = []
+
+    def results(seat, queue):
+        for duration in [0.01] * 895 + [seconds] * 5:
+            yield Result(queue.popleft().name, Status.PASS, seconds=duration)
+        parts.append(batch.split_off())
+
+    file = SimpleNamespace(source=SimpleNamespace(id="file"), seconds_to_list=10)
+    runner = SimpleNamespace(file=file, placement=Placement(), results=results)
+    batch = Batch(runner, planned(kinds=20, operators=50), lambda *_: None)
+    batch.run(None)
+    assert (parts != [None]) is is_split

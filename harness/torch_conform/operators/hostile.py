@@ -30,7 +30,7 @@ _BULKS = ((), (72 * 64,), (72, 64))
 
 # How many of torch's samples a dtype gets at the standard level, forward and backward.
 _SAMPLES = {(torch.float32, False): 32, (torch.float32, True): 12, (torch.int64, False): 6}
-# In elements. The few larger ones take a gigabyte to judge, and wait for the full level.
+# In elements. The few larger ones take a gigabyte to judge, and wait for float32 at the full level.
 _LARGEST_SAMPLE = 2**19
 
 # On ordinary values their result is the same everywhere, and would not show a wrong address.
@@ -60,8 +60,9 @@ class Subject:
         return recipes_of(self.op, self.dtype)
 
     def samples(self, limit: int) -> list[Call]:
-        limits = (8 * limit,) if self.thorough else (limit, _LARGEST_SAMPLE)
-        return catalog.samples(self.op, self.dtype, self.backward, self.seed, *limits)
+        limit *= 8 if self.thorough else 1
+        largest = math.inf if self.thorough and self.dtype is torch.float32 else _LARGEST_SAMPLE
+        return catalog.samples(self.op, self.dtype, self.backward, self.seed, limit, largest)
 
     def made(self, recipe: Recipe, style: Style = values.ordinary, /, **sizes: int) -> Calls:
         """The recipe's call, unless it has none at these sizes."""
@@ -144,8 +145,8 @@ def _every_tail(subject: Subject) -> Calls:
         dimensions = sizes_of(recipe)
         for name, usual in dimensions.items():
             others = dict.fromkeys(dimensions, 1) if subject.op.domains and name == "n" else {}
-            sizes: tuple[int, ...] = FEWER_TAILS if by_rows else (65,)
-            if usual == max(dimensions.values()) or subject.thorough:
+            sizes: tuple[int, ...] = FEWER_TAILS if by_rows or subject.thorough else (65,)
+            if usual == max(dimensions.values()) or (by_rows and subject.thorough):
                 sizes = TAILS if by_rows or subject.thorough else FEWER_TAILS
             for size in sizes:
                 yield from subject.made(recipe, **{**others, name: size})

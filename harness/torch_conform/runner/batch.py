@@ -16,6 +16,7 @@ from torch_conform.worker import protocol
 from torch_conform.worker.protocol import PlannedTest
 
 _SECONDS_WORTH_A_PROCESS = 2.0
+_RECENT_TESTS = 20
 _MOST_FAILED_IMPORTS = 2
 
 
@@ -58,6 +59,7 @@ class Batch(Job):
         self._queue: deque[PlannedTest] = deque()
         self._finished = 0
         self._seconds = 0.0
+        self._recent_seconds: deque[float] = deque(maxlen=_RECENT_TESTS)
         self._failed_imports = 0
         self._lock = threading.Lock()
 
@@ -74,6 +76,7 @@ class Batch(Job):
                     self._record(result, Execution(self._runner, sequence, self._finished))
                     self._finished += 1
                     self._seconds += result.seconds
+                    self._recent_seconds.append(result.seconds)
             self._failed_imports += not self._finished
         finally:
             with self._lock:
@@ -87,8 +90,8 @@ class Batch(Job):
         """The second half of what is left, if the pace so far says that it pays."""
         with self._lock:
             half = (len(self._queue) + 1) // 2
-            saved = half * self._seconds / self._finished if self._finished else 0
-            if saved < max(_SECONDS_WORTH_A_PROCESS, 2 * self._runner.file.seconds_to_list):
+            cost = max(_SECONDS_WORTH_A_PROCESS, self._runner.file.seconds_to_list)
+            if half * self._pace() < cost:
                 return None
             taken: deque[PlannedTest] = deque()
             with suppress(IndexError):  # the worker has got there first
@@ -96,3 +99,9 @@ class Batch(Job):
                     taken.appendleft(self._queue.pop())
             del self._tests[len(self._tests) - len(taken) :]
         return type(self)(self._runner, taken, self._record) if taken else None
+
+    def _pace(self) -> float:
+        """Seconds for each test. Slow tests come in runs, which the mean of all would hide."""
+        if not self._finished:
+            return 0.0
+        return max(self._seconds / self._finished, sum(self._recent_seconds) / _RECENT_TESTS)
