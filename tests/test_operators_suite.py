@@ -381,15 +381,16 @@ def test_samples_depend_on_the_seed_and_not_on_the_test_that_first_asks():
 
 
 @pytest.mark.parametrize(
-    ("name", "dtype", "options"),
+    ("name", "dtype", "shape", "options"),
     [
-        ("prod", torch.complex64, {"dim": 1}),
-        ("linalg.vector_norm", torch.complex128, {"ord": torch.inf, "dim": 1}),
+        ("prod", torch.complex64, (50, 1), {"dim": 1}),
+        ("linalg.vector_norm", torch.complex128, (50, 1), {"ord": torch.inf, "dim": 1}),
+        ("norm", torch.complex64, (20000, 2), {"p": torch.inf, "dim": 1}),
     ],
 )
-def test_a_complex_gradient_may_round_where_no_probe_sees_it(name, dtype, options):
+def test_a_complex_gradient_may_round_where_no_probe_sees_it(name, dtype, shape, options):
     torch.default_generator.manual_seed(0)
-    x = torch.randn(50, 1, dtype=dtype, requires_grad=True)
+    x = torch.randn(shape, dtype=dtype, requires_grad=True)
     expected = Expected(operators()[name], Call((x,), options), backward=True)
     for ulps, is_right in [(2, True), (200, False)]:
         actual = expected.values[1] * (1 + ulps * torch.finfo(dtype).eps)
@@ -412,3 +413,45 @@ def test_huge_samples_wait_for_the_full_level(thorough):
     op = operators()["grid_sampler_3d"]
     samples = hostile.Subject(op, torch.float32, False, None, thorough=thorough).samples(32)
     assert (max(sample.tensors[0].numel() for sample in samples) > 2**19) is thorough
+
+
+def test_a_complex_logcumsumexp_may_be_off_by_whole_turns_only(run):
+    def turned(turns):
+        return lambda x, dim: torch.logcumsumexp(x, dim) + 2j * torch.pi * turns
+
+    run("offsets", "logcumsumexp", torch.complex64, turned(1))
+    with pytest.raises(AssertionError, match="defining property"):
+        run("offsets", "logcumsumexp", torch.complex64, turned(0.5))
+
+
+def accepts(expected, index, actual):
+    return difference(actual, expected.estimate.reference(index, actual, actual.dtype)) is None
+
+
+def test_round_may_scale_in_the_tensors_own_dtype():
+    x = torch.linspace(0.001, 0.02, 4000).bfloat16()
+    expected = Expected(operators()["round.decimals_3"], Call((x,), {"decimals": 4}), False)
+    scale = torch.tensor(1e4).bfloat16()
+    assert accepts(expected, 0, (x * scale).round() / scale)
+    assert not accepts(expected, 0, (x * scale).floor() / scale)
+
+
+def test_attention_may_find_softmaxs_correction_by_another_sum():
+    torch.default_generator.manual_seed(0)
+    q, k, v = (torch.randn(64, 1, 6, 8).mul(3).requires_grad_() for _ in range(3))
+    op = operators()["nn.functional.scaled_dot_product_attention"]
+    mask = torch.zeros(6, 6).index_fill(1, torch.tensor(0), 99).requires_grad_()
+    expected = Expected(op, Call((q, k, v, mask), {"scale": 1.0}), backward=True)
+    with torch.no_grad():
+        (sent,), weights = expected.incoming, (q @ k.mT + mask).softmax(-1)
+        correction = (sent * (weights @ v)).flip(-1).sum(-1, keepdim=True)
+        gradient = weights * (sent @ v.mT - correction) @ k
+    assert accepts(expected, 1, gradient)
+    assert not accepts(expected, 1, gradient * 1.01 + 0.01)
+
+
+def test_the_reference_for_log_ndtrs_gradient_is_finite():
+    op = operators()["special.log_ndtr"]
+    x = -torch.logspace(0, 12, 99).requires_grad_()
+    expected = Expected(op, adjustments.adjusted(op, Call((x,), {}), backward=True), backward=True)
+    assert expected.estimate.values[1].isfinite().all()

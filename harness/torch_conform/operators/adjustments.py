@@ -76,7 +76,7 @@ def _not_just_above_zero(op: Operator, call: Call) -> Call:
 
 
 def _few_channels(op: Operator, call: Call) -> Call:
-    if call.tensors[1].dtype is torch.bfloat16 and len(call.tensors[1]) > 8192:
+    if call.tensors[1].dtype in (torch.bfloat16, torch.float16) and len(call.tensors[1]) > 8192:
         raise NotApplicableError("the CPU's kernel corrupts the heap, so there is no reference")
     return call
 
@@ -108,6 +108,11 @@ def _known_phase(op: Operator, call: Call) -> Call:
     """Further out, the formula that every device shares takes the cosine of a lost phase."""
     x = call.tensors[0]
     return call.with_tensor(0, x.clamp(-(2**15), 2**15)) if x.is_floating_point() else call
+
+
+def _short_tail(op: Operator, call: Call) -> Call:
+    """Further out, the formula that every device shares cancels x²/2, and so fails in float64."""
+    return call.with_tensor(0, call.tensors[0].clamp(min=-(2**10)))
 
 
 def _positive_base(op: Operator, call: Call) -> Call:
@@ -160,5 +165,6 @@ _BACKWARD = _by_name(
         "F.grid_sample grid_sampler_2d grid_sampler_3d": _fixed_grid,
         "mode": _always_tied,
         "sinc": _known_phase,
+        "special.log_ndtr": _short_tail,
     }
 ) | dict.fromkeys(judges.CHOOSE_AMONG_TIES, _without_ties)

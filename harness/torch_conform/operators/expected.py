@@ -72,7 +72,10 @@ class Expected:
     def finish(self, call: Call, operands: list[Tensor], returned: Any) -> Outcome:
         results = leaves(returned)[: judges.PUBLIC_RESULTS.get(self.op.name)]
         values = [_as_tensor(result) for result in results if result is not None]
-        if properties := judges.PROPERTIES.get(self.op.name):
+        properties = judges.PROPERTIES.get(self.op.name)
+        if self.op.name in judges.COMPLEX_PROPERTIES and values[0].is_complex():
+            properties = judges.COMPLEX_PROPERTIES[self.op.name]
+        if properties:
             given = call.with_tensors(widened(tensor.detach()) for tensor in call.tensors)
             values = properties(given, [widened(value) for value in values])
             kind = "defining property"

@@ -75,7 +75,7 @@ FUSED = names("F.rms_norm F.scaled_dot_product_attention")
 PRODUCTS = names("cumprod masked.cumprod masked.prod prod")
 
 # A probe misses their complex gradient: a disturbed maximum norm equals none of its elements.
-UNSEEN_COMPLEX_GRADIENT = names("linalg.norm linalg.vector_norm norm.inf")
+UNSEEN_COMPLEX_GRADIENT = names("linalg.norm linalg.vector_norm norm norm.inf")
 
 # With one dimension to transform, code that every device shares never writes to `out=`.
 OUT_IS_BROKEN_IN_TORCH = names("fft.ihfft2 fft.ihfftn")
@@ -184,6 +184,11 @@ def _lstsq(call: Call, results: list[Tensor]) -> list[Tensor]:
     return results[:1]
 
 
+def _any_branch(call: Call, results: list[Tensor]) -> list[Tensor]:
+    """A complex logarithm is defined only up to whole turns."""
+    return [results[0].exp()]
+
+
 PROPERTIES: dict[str, Properties] = {
     **dict.fromkeys(names("argsort sort"), _chosen(1, distinct=True)),
     **dict.fromkeys(names("cummax cummin"), _chosen(1)),
@@ -201,6 +206,7 @@ PROPERTIES: dict[str, Properties] = {
     **dict.fromkeys(names("linalg.lu_factor linalg.lu_factor_ex lu"), _lu_factor),
     "linalg.lstsq": _lstsq,
 }
+COMPLEX_PROPERTIES: dict[str, Properties] = {"logcumsumexp": _any_branch}
 
 # Results that are scratch space for the backward pass, whose form each back end chooses.
 PUBLIC_RESULTS = {

@@ -165,6 +165,7 @@ class Noise(TorchDispatchMode):
 
         inward = amount([]) + rules.RECURRENCE_ULPS * self._wide_unit * ("_polynomial_" in name)
         inward += math.sqrt(rules.scattered_taps(name, args)) * self._unit
+        inward += self._unit * (name == "round")  # 10^decimals is rounded, and then the product
         if name in ("prod", "cumprod"):
             # Moved further, the factors multiply to 0 in every probe, and no other error shows.
             factors = max(rules.terms(name, args, inputs, []), 1)
@@ -182,6 +183,10 @@ class Noise(TorchDispatchMode):
             if name.startswith("igamma"):
                 error = rules.exponent_ulps(*args) * self._wide_unit
                 tensor.mul_(1 + self._signs(tensor) * error)
+            if name == "_softmax_backward_data" and self._fused and tensor.numel():
+                # Fused attention finds the term that it subtracts by another sum, which errs apart.
+                typical = args[0].abs().nan_to_num_(0.0, 0.0).mean().item()
+                tensor.addcmul_(self._signs(tensor), args[1], value=typical * outward)
             if name.startswith(rules.CANCELLING):
                 self._cancel(tensor)
             elif not is_pointwise and name not in rules.COMPONENTWISE and tensor.numel():
