@@ -3,6 +3,7 @@
 import importlib.util
 import random
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -455,3 +456,32 @@ def test_the_reference_for_log_ndtrs_gradient_is_finite():
     x = -torch.logspace(0, 12, 99).requires_grad_()
     expected = Expected(op, adjustments.adjusted(op, Call((x,), {}), backward=True), backward=True)
     assert expected.estimate.values[1].isfinite().all()
+
+
+def test_a_complex_logcumsumexp_must_not_overflow(run):
+    with pytest.raises(AssertionError):
+        run("samples", "logcumsumexp", torch.complex64, lambda x, d: x.exp().cumsum(d).log())
+
+
+def test_one_refusal_of_an_optional_out_form_hides_no_wrong_one(run, monkeypatch):
+    calls = count()
+
+    def refuses_once(x, *args, out=None):
+        if out is not None and not next(calls):
+            raise NotImplementedError
+        return torch.narrow_copy(x, *args) if out is None else out
+
+    monkeypatch.setattr(trial.Trial, "_cpu_refuses", lambda *_: False)
+    with pytest.raises(AssertionError, match="out="):
+        run("tails", "narrow_copy", torch.float32, refuses_once)
+
+
+def test_a_mean_loss_may_scale_before_it_multiplies_by_the_gradient(monkeypatch):
+    torch.default_generator.manual_seed(0)
+    x, y = torch.randn(2, 131206).half()
+    monkeypatch.setattr(Expected, "_gradient_for", lambda *_: torch.tensor(3.5).half())
+    op = operators()["nn.functional.smooth_l1_loss"]
+    expected = Expected(op, Call((x.requires_grad_(), y), {}), backward=True)
+    slope = (x.detach() - y).clamp(-1, 1)
+    assert accepts(expected, 1, torch.tensor(1 / len(x)).half() * slope * 3.5)
+    assert not accepts(expected, 1, torch.tensor(1.1 / len(x)).half() * slope * 3.5)

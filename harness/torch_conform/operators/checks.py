@@ -70,7 +70,7 @@ def check_every_form(subject: Subject, calls: Iterable[Call]) -> None:
 def _check_all(cases: Iterable[tuple[Trial, Arrangement]]) -> None:
     """A missing `out=` or in-place form fails last, so that it cannot hide a wrong value."""
     __tracebackhide__ = True
-    refused, has_run = None, False
+    refused, has_run, why_not = None, False, _DOES_NOT_APPLY
     for trial, arrangement in cases:
         if arrangement.form is Form.FUNCTION:
             has_run |= bool(trial.check(arrangement))
@@ -81,14 +81,15 @@ def _check_all(cases: Iterable[tuple[Trial, Arrangement]]) -> None:
                 may_have_run = isinstance(error, AssertionError | RuntimeError)
                 if may_have_run and not isinstance(error, NotImplementedError):
                     raise
-                refused = trial, arrangement, error
-    if refused and not _is_optional(*refused):
+                if _is_optional(trial, arrangement, error):
+                    why_not = "the device refuses out= here, as CUDA does"
+                else:
+                    refused = trial, arrangement, error
+    if refused:
         refused[0].check(refused[1])  # triage and `repro` go by the last case
         raise refused[2]
-    if refused and not has_run:
-        pytest.skip("the device refuses out= here, as CUDA does")
     if not has_run:
-        pytest.skip(_DOES_NOT_APPLY)
+        pytest.skip(why_not)
 
 
 def _is_optional(trial: Trial, arrangement: Arrangement, error: Exception) -> bool:

@@ -186,7 +186,7 @@ def _lstsq(call: Call, results: list[Tensor]) -> list[Tensor]:
 
 def _any_branch(call: Call, results: list[Tensor]) -> list[Tensor]:
     """A complex logarithm is defined only up to whole turns."""
-    return [results[0].exp()]
+    return [results[0].real, (1j * results[0].imag).exp()]
 
 
 PROPERTIES: dict[str, Properties] = {

@@ -187,6 +187,8 @@ class Noise(TorchDispatchMode):
                 # Fused attention finds the term that it subtracts by another sum, which errs apart.
                 typical = args[0].abs().nan_to_num_(0.0, 0.0).mean().item()
                 tensor.addcmul_(self._signs(tensor), args[1], value=typical * outward)
+            if name in rules.SCALE_FIRST:
+                tensor.addcmul_(self._signs(tensor), args[0], value=underflow(self._precision))
             if name.startswith(rules.CANCELLING):
                 self._cancel(tensor)
             elif not is_pointwise and name not in rules.COMPONENTWISE and tensor.numel():

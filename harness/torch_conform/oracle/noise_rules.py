@@ -90,6 +90,9 @@ RESAMPLING = ("upsample_", "_upsample_", "grid_sampler")
 # A cubic's weight is a difference of terms up to 6, each rounded.
 CUBIC_ULPS = 6
 
+# They may round slope / n, which float16 makes subnormal, before they multiply by the gradient.
+SCALE_FIRST = names("huber_loss_backward mse_loss_backward smooth_l1_loss_backward")
+
 # Elementwise, though torch does not tag them so.
 POINTWISE = names(
     """
