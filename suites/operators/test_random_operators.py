@@ -137,12 +137,13 @@ def test_distribution(entry, dtype, device):
 def test_seed_controls_the_draws(entry, dtype, device):
     def some_calls(seed):
         torch.manual_seed(seed)
-        return [drawn(entry[0], count, dtype, device) for count in (201, 201, 2**14)]
+        return [drawn(entry[0], count, dtype, device) for count in (201, 201, 2**14, 2**14)]
 
     seed = int(torch.randint(2**31, ()))
     first, again, other = some_calls(seed), some_calls(seed), some_calls(seed + 1)
     assert_equal(again, first, "the draws after the same seed", exact=True)
-    assert not torch.equal(first[0], first[1]), "two successive calls gave the same draws"
+    for one, next_one in (first[:2], first[2:]):  # a round size may have a kernel of its own
+        assert not torch.equal(one, next_one), "two successive calls gave the same draws"
     assert not torch.equal(first[0], other[0]), "two seeds gave the same draws"
 
 
