@@ -262,3 +262,18 @@ def test_probes_leave_a_long_16_bit_product_a_bound_of_its_own_size():
     x = torch.ones(65603, dtype=torch.float64)
     with Noise(Model(torch.float16, lenient=True), seed=1, by_formula=False):
         assert 0.1 < x.prod() < 10
+
+
+def test_leniency_never_narrows_a_bound():
+    x = randn(0, 65603).bfloat16()
+
+    def compute(arithmetic):
+        wide = x.double().requires_grad_()
+        with arithmetic:
+            return list(torch.autograd.grad(wide.logcumsumexp(0), wide, x.flip(0).double()))
+
+    strict, lenient = (
+        Estimate(compute, Model(x.dtype, lenient)).reference(0, x + 1e9, x.dtype).bound
+        for lenient in (False, True)
+    )
+    assert (lenient >= strict).all()

@@ -5,6 +5,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -71,6 +72,9 @@ class Estimate:
             for other in self._alternatives.get(index, ()):
                 settled |= agree(actual, other)
             bound = self._bounds.get(index, _NO_ERROR)
+            if self._probes == PROBES and self._model.lenient:
+                # In a long input, lenient errors can swamp a value and so hide the ordinary ones.
+                self._model, self._probes = replace(self._model, lenient=False), 0
             if self._probes == PROBES or (settled | (error <= bound)).all():
                 return Reference(torch.where(settled, actual, value), bound, dtype)
             self._probe()
