@@ -5,7 +5,16 @@ from importlib.util import find_spec
 from pathlib import Path
 
 # Not torch: a missing or broken one gets a report of its own.
-DEPENDENCIES = ("expecttest", "jinja2", "numpy", "packaging", "psutil", "pytest", "rich")
+DEPENDENCIES: tuple[str, ...] = (
+    "expecttest",
+    "jinja2",
+    "numpy",
+    "packaging",
+    "psutil",
+    "pytest",
+    "rich",
+)
+DEPENDENCIES += ("typing_extensions",)
 
 if __name__ == "__main__":
     sys.path.insert(0, str(Path(__file__).resolve().parent / "harness"))

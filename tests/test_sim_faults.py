@@ -86,7 +86,8 @@ def test_a_misspelt_fault_gets_a_suggestion(monkeypatch):
 
 
 def attempt(step):
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         try:
             return str(step())
         except (RuntimeError, UserWarning) as error:

@@ -164,9 +164,9 @@ class TestOneProcess(TestCase):
     def test_loading_keeps_warps_and_stages_and_needs_no_benchmark(self, favourite):
         x, first, second = randn(5, WIDTH), row_sums(favourite), row_sums((favourite + 1) % 3)
         result = first(x.to(self.device))
-        file = Path(self.enterContext(tempfile.TemporaryDirectory()), "choices.json")
-        kernels.autotune_cache.save(named(sums=first), file)
-        kernels.autotune_cache.load(named(sums=second), file)
+        with tempfile.TemporaryDirectory() as folder:
+            kernels.autotune_cache.save(named(sums=first), Path(folder, "choices.json"))
+            kernels.autotune_cache.load(named(sums=second), Path(folder, "choices.json"))
         self.assertEqual(second(x.to(self.device)), result, exact=True)
         self.assertEqual(result, expected_sums(x))
         used, chosen = second.kernel.best_config, kernels.autotune_sample.CONFIGS[favourite]

@@ -7,7 +7,7 @@ import re
 import time
 from collections.abc import Callable
 from contextlib import closing, suppress
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
@@ -130,7 +130,7 @@ def _given(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _header(request: Request, given: dict[str, Any]) -> dict[str, Any]:
     return {
-        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "started": datetime.now(timezone.utc).isoformat(timespec="seconds"),
         "directory": str(request.setup.directory),
         "arguments": given,
         "selected": request.selected(),

@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch.utils._python_dispatch import _pop_mode
+from typing_extensions import Self
 
 # Importing PyTorch's own test base forbids plain assignment to the back ends' flags.
 _unfrozen = torch.backends.__allow_nonbracketed_mutation
@@ -62,7 +63,8 @@ def preserved(settings: Sequence[Setting]) -> Iterator[None]:
 
 
 def _fp32_precision(backend: str, op: str) -> Setting:
-    read = partial(torch._C._get_fp32_precision_getter, backend, op)
+    def read() -> str:
+        return torch._C._get_fp32_precision_getter(backend, op)
 
     def write(value: str) -> None:
         # 'none' inherits from the parent, and reading does not tell an inherited value apart.
@@ -79,6 +81,8 @@ _FP32_PRECISIONS = [_fp32_precision("generic", "all")] + [
     for backend in ("cuda", "mkldnn")
     for op in ("all", "matmul", "conv", "rnn")
 ]
+if not hasattr(torch._C, "_get_fp32_precision_getter"):  # before torch 2.9
+    _FP32_PRECISIONS = []
 
 
 def _legacy_precision(name: str, read: Callable[[], Any], write: Callable[[Any], None]) -> Setting:
@@ -112,7 +116,8 @@ def _write_determinism(mode: tuple[bool, bool]) -> None:
 
 
 def _saved_tensor_hooks() -> object:
-    return torch._C._autograd._top_saved_tensors_default_hooks(True)
+    top = getattr(torch._C._autograd, "_top_saved_tensors_default_hooks", None)  # from torch 2.8
+    return top and top(True)
 
 
 def _unwind_saved_tensor_hooks(wanted: object) -> None:

@@ -3,12 +3,13 @@
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Self
+from typing import Any
 
 import numpy
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from typing_extensions import Self
 
 from torch_conform.kernels.adam_swa_tables import DTYPES, AddressTables
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_conform.compat import add_note
 from torch_conform.device.capabilities import DTYPES, dtype_name
 from torch_conform.device.target import current_adapter, current_target
 from torch_conform.operators import judges, trail
@@ -288,7 +289,7 @@ class Trial:
                 if type(error) is AssertionError:
                     raise blame from None
                 return trail.hold(blame)
-            error.add_note("\n".join([f"case: {case}", *lines]))
+            add_note(error, "\n".join([f"case: {case}", *lines]))
             raise
 
 

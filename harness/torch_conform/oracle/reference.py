@@ -3,11 +3,12 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves, tree_map
+from typing_extensions import Self
 
 from torch_conform.oracle.inputs import describe_tensor
 from torch_conform.oracle.tracker import ErrorTracker

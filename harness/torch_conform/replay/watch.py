@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, is_traceable_wrapper_subclass_type
 
+from torch_conform.compat import add_note
 from torch_conform.oracle.calls import COMPOSITE, Operator, flat, is_composite
 from torch_conform.replay import kinds, memory, places, recurrent
 from torch_conform.replay.calls import (
@@ -128,7 +129,7 @@ class Watch(TorchDispatchMode):
             self.tally.unchecked[str(func), str(error)] += 1
             return func(*args, **kwargs) if returned is pending else returned
         except Exception as error:
-            error.add_note("\n".join([f"while checking {func}", *self._context(arguments, place)]))
+            add_note(error, "\n".join([f"while checking {func}", *self._context(arguments, place)]))
             raise
         if problem:
             lines = [f"{func} is wrong: {problem}", *self._context(arguments, place)]

@@ -4,7 +4,9 @@ import shlex
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from torch_conform.errors import ExitCode
 from torch_conform.report import triage

@@ -5,7 +5,9 @@ import json
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from torch_conform.errors import InconclusiveError, UsageError
 from torch_conform.results.run import Event, Run

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from typing import Any
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
+from typing_extensions import Self
 
 from torch_conform.results.patterns import matches
 from torch_conform.results.records import FAILURES, Result, Status

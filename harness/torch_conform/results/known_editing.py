@@ -2,10 +2,10 @@
 
 import json
 import re
-import tomllib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from torch_conform.compat import tomllib
 from torch_conform.results.known import KnownFailure
 
 _HEADER = re.compile(r"^(?=[ \t]*\[\[?[ \t]*(?:known|supported)[ \t]*\])", re.MULTILINE)

@@ -1,7 +1,6 @@
 """Reads known-failure files: ours in TOML, and PyTorch's and Ascend's in JSON."""
 
 import gzip
-import tomllib
 import zlib
 from collections.abc import Collection, Iterable
 from datetime import date
@@ -10,6 +9,7 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from torch_conform.compat import tomllib
 from torch_conform.errors import UsageError, unknown
 from torch_conform.options import LEVELS, user_path
 from torch_conform.results import disabled_tests

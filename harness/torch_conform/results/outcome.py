@@ -2,7 +2,8 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Self
+
+from typing_extensions import Self
 
 from torch_conform.errors import ExitCode
 from torch_conform.results.records import Result, Status, file_of

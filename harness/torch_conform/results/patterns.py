@@ -2,44 +2,73 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Generic, TypeVar
 
 _WORD = re.compile(r"[\w.]+")
-_WHOLE_WORD = re.compile(r"(?<![\w.*])[\w.]++(?!\*)")
+_WHOLE_WORD = re.compile(r"(?<![\w.*])[\w.]+(?![\w.*])")
+_WILDCARD = re.compile(r"(?<!\\)\*")
 
 T = TypeVar("T")
 
 
-@lru_cache(maxsize=2**16)
-def _regex(pattern: str) -> re.Pattern[str]:
-    first, *rest = map(re.escape, pattern.split("*"))
-    # Atomic groups keep a pattern with many stars from backtracking for ever.
-    middle = "".join(f"(?>.*?{part})" for part in rest[:-1])
-    return re.compile(f"{first}{middle}.*{rest[-1]}" if rest else first, re.DOTALL)
-
-
 def matches(pattern: str, text: str) -> bool:
-    return bool(_regex(pattern).fullmatch(text)) if "*" in pattern else pattern == text
+    return _has_in_order(pattern.split("*"), text)
+
+
+def _has_in_order(parts: Sequence[str], text: str) -> bool:
+    """Whether the text is these parts with anything between them. It never backtracks."""
+    if len(parts) == 1:
+        return text == parts[0]
+    position, end = len(parts[0]), len(text) - len(parts[-1])
+    if position > end or not (text.startswith(parts[0]) and text.endswith(parts[-1])):
+        return False
+    for part in parts[1:-1]:
+        if (position := text.find(part, position, end)) < 0:
+            return False
+        position += len(part)
+    return True
+
+
+def literal(test_id: str) -> str:
+    """The pattern in which each of the id's own stars matches only a star."""
+    return test_id.replace("*", "\\*")
+
+
+def has_wildcard(pattern: str) -> bool:
+    return len(_parts(pattern)) > 1
+
+
+def with_slashes(pattern: str) -> str:
+    """The pattern with its path as ids spell it, though it was typed as on Windows."""
+    path, separator, rest = re.split(r"(::|\[|$)", pattern, maxsplit=1)
+    return re.sub(r"[\\/]+", "/", path) + separator + rest
+
+
+@lru_cache(maxsize=2**16)
+def _parts(pattern: str) -> list[str]:
+    return [part.replace("\\*", "*") for part in _WILDCARD.split(pattern.removeprefix("./"))]
 
 
 def matches_id(pattern: str, test_id: str) -> bool:
-    """The pattern may leave out leading folders, and then the file and the class."""
+    """The pattern may leave out leading folders, then the file and the class, unless `./` leads."""
+    parts = _parts(pattern)
     # A pattern for all of a file's tests must not excuse the file's failing to import.
-    if pattern.endswith("*") and "::" not in test_id:
+    if not parts[-1] and "::" not in test_id:
         return False
-    path = test_id.partition("::")[0]
-    starts = [0, *(slash.end() for slash in re.finditer("/", path))]
-    starts += [colons.end() for colons in re.finditer("::", test_id.partition("[")[0])]
-    return any(matches(pattern, test_id[start:]) for start in starts)
+    starts = [0]
+    if not pattern.startswith("./") or test_id.startswith("/"):
+        starts += [slash.end() for slash in re.finditer("/", test_id.partition("::")[0])]
+        starts += [colons.end() for colons in re.finditer("::", test_id.partition("[")[0])]
+    return any(_has_in_order(parts, test_id[start:]) for start in starts)
 
 
 class PatternIndex(Generic[T]):
     """Finds an id's patterns by its words, so that thousands of them cost no more than a few."""
 
     def __init__(self, pairs: Iterable[tuple[str, T]]) -> None:
-        rows = [(pattern, value, _WHOLE_WORD.findall(pattern)) for pattern, value in pairs]
+        rows = [(p, value, _WHOLE_WORD.findall(p.removeprefix("./"))) for p, value in pairs]
         uses = Counter(word for *_, words in rows for word in words)
         self._by_word: dict[str, list[tuple[int, str, T]]] = defaultdict(list)
         for order, (pattern, value, words) in enumerate(rows):

@@ -1,8 +1,11 @@
 """The records that travel from workers, through the journal, to the reports."""
 
 from dataclasses import dataclass, field, fields
-from enum import StrEnum
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
+
+from torch_conform.compat import StrEnum
 
 
 class Status(StrEnum):

@@ -5,7 +5,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
+
+from typing_extensions import Self
 
 from torch_conform.results.records import Result
 from torch_conform.runner import supervise

@@ -5,7 +5,8 @@ import re
 
 _KEPT_BYTES = 8_000
 _HARNESS_FRAME = re.compile(
-    r'  File ".*/(_pytest|pluggy|torch_conform/worker|unittest)/|  File "<frozen'
+    r'  File ".*/(_pytest|pluggy|torch_conform/worker|unittest)/'
+    r'|  File "(<frozen|<string>", line 1 in <module>|.*/runpy\.py)'
 )
 
 

@@ -5,15 +5,17 @@ import select
 import signal
 import socket
 import subprocess
-import sys
 import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+from typing_extensions import Self
+
+from torch_conform.compat import python_command
 from torch_conform.errors import ConformError
 from torch_conform.locations import child_environment
 from torch_conform.results.records import Status
@@ -64,7 +66,7 @@ class Launcher:
         self._requests, theirs = socket.socketpair()
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "torch_conform.worker.server", str(theirs.fileno())],
+                [*python_command("torch_conform.worker.server"), str(theirs.fileno())],
                 cwd=self._directory,
                 # With a fixed hash seed, ids that come from a set are the same in every process.
                 env={"PYTHONHASHSEED": "0", **child_environment(), **_SETTINGS},
@@ -72,7 +74,6 @@ class Launcher:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL if self._warm_up else None,
-                process_group=0,  # Ctrl-C is for the controller alone
             )
         try:
             if refusal := self._await_warm_up():
@@ -80,6 +81,7 @@ class Launcher:
         except BaseException:
             with suppress(OSError):
                 os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.kill()  # it may not lead its group yet
             self.close()
             raise
 

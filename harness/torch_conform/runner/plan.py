@@ -83,7 +83,7 @@ def in_shard(test_id: str, shard: Sequence[int] | None) -> bool:
     if shard is None:
         return True
     index, total = shard
-    return int.from_bytes(hashlib.sha256(test_id.encode()).digest()[:8]) % total == index - 1
+    return int.from_bytes(hashlib.sha256(test_id.encode()).digest()[:8], "big") % total == index - 1
 
 
 def preloads_for(files: Sequence[SourceFile]) -> tuple[tuple[str, ...], ...]:

@@ -3,7 +3,9 @@
 import argparse
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from torch_conform.errors import UsageError
 from torch_conform.options import DeviceChoice, Selection

@@ -4,7 +4,8 @@ import math
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Self
+
+from typing_extensions import Self
 
 from torch_conform.errors import InconclusiveError
 from torch_conform.results.text import first_line

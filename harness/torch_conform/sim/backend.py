@@ -114,6 +114,7 @@ def _register_gloo(name: str) -> None:
     torch.distributed.Backend.backend_capability["gloo"].append(name)
     torch.distributed.Backend.default_device_backend_map[name] = "gloo"
     c10d = _library("c10d")
-    with warnings.catch_warnings(action="ignore"):  # that these replace torch's own
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # that these replace torch's own
         for operator in _cpu_operators("c10d"):
             c10d.impl(operator, Kernel(operator), KEY)

@@ -1,12 +1,12 @@
 """The faults that can be planted, read from faults/KIND.toml. This module does not import torch."""
 
 import os
-import tomllib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from torch_conform.compat import tomllib
 from torch_conform.errors import UsageError, did_you_mean
 
 FAULTS_VARIABLE = "TORCH_CONFORM_SIM_FAULTS"

@@ -16,6 +16,7 @@ import numpy
 import pytest
 import torch
 
+from torch_conform.compat import BaseExceptionGroup
 from torch_conform.device.target import Target
 from torch_conform.errors import UsageError
 from torch_conform.options import Selection

@@ -2,7 +2,6 @@
 
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from torch_conform.compat import python_command
 from torch_conform.results.records import Status
 from torch_conform.testing.rank_blame import Whereabouts, readable_stack
 from torch_conform.testing.rank_messages import Done, Trouble
@@ -29,7 +29,7 @@ class RankProcess:
         self.connection, requests = Pipe()
         self._lifeline, lifeline = Pipe()
         descriptors = [requests.fileno(), lifeline.fileno()]
-        command = [sys.executable, "-P", "-u", "-m", "torch_conform.testing.rank_main"]
+        command = python_command("torch_conform.testing.rank_main", "-u")
         log = folder / f"rank-{rank}.log"
         with requests, lifeline, log.open("ab") as output:
             self._process = subprocess.Popen(

@@ -5,6 +5,7 @@ import os
 import sys
 from pathlib import Path
 
+from torch_conform.compat import python_command
 from torch_conform.errors import ExitCode
 from torch_conform.locations import child_environment
 
@@ -20,7 +21,7 @@ def run_tests() -> None:
     while arguments and not arguments[0].startswith("-"):
         name, bracket, parameters = arguments.pop(0).partition("[")
         targets.append(f"{script}::{name.replace('.', '::')}{bracket}{parameters}")
-    command = [sys.executable, "-P", "-m", "torch_conform", "run", *(targets or [str(script)])]
+    command = [*python_command("torch_conform"), "run", *(targets or [str(script)])]
     sys.stdout.flush()
     os.execve(sys.executable, command + arguments, child_environment())
 

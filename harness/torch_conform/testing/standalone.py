@@ -6,7 +6,7 @@ There is no process isolation here, so a crash or a poisoned device ends the run
 import os
 from collections.abc import Generator
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from typing import Any
 
 import pytest
@@ -57,7 +57,7 @@ class Standalone:
         own = self._target.source.known_failures
         self._known = known_files.load([own] * own.exists() + (config.option.expect or []))
         selection = options.Selection.from_arguments(config.option)
-        today = datetime.now(UTC).date().isoformat()
+        today = datetime.now(timezone.utc).date().isoformat()
         self._expectations = Expectations(self._known, self._identity, selection.level, today)
         self._any_ran = False
         self._plugin: DevicePlugin = DevicePlugin(self._target, selection)

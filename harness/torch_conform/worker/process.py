@@ -12,6 +12,7 @@ import traceback
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
+from torch_conform.compat import python_command
 from torch_conform.errors import ConformError
 from torch_conform.worker.protocol import Assignment
 
@@ -21,7 +22,7 @@ STACK_SIGNAL = signal.SIGUSR2
 def run_fresh(channel: int, stacks: int) -> NoReturn:
     for descriptor in (channel, stacks):
         os.set_inheritable(descriptor, True)
-    os.execv(sys.executable, [sys.executable, "-P", "-m", __name__, str(channel), str(stacks)])
+    os.execv(sys.executable, [*python_command(__name__), str(channel), str(stacks)])
 
 
 def run_forked(channel: int, stacks: int) -> NoReturn:

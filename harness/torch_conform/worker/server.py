@@ -117,6 +117,7 @@ class Server:
 
 
 def main() -> None:
+    os.setpgid(0, 0)  # Ctrl-C is for the controller alone
     requests = socket.socket(fileno=int(sys.argv[1]))
     with Connection(os.dup(requests.fileno())) as connection:
         warm_up = connection.recv()

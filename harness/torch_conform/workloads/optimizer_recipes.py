@@ -3,10 +3,11 @@
 import inspect
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import optim
+from typing_extensions import Self
 
 #: The arguments that choose an implementation.
 FORMS: dict[str, dict[str, bool]] = {
