@@ -1,6 +1,6 @@
 """The CPU, on which Triton runs under its interpreter.
 
-Install any build of torch 2.11 or later.
+Install any build of torch 2.7 or later.
 """
 
 import platform
@@ -25,6 +25,8 @@ class Cpu(Adapter):
     collective_backend = "gloo"
     compile_backend = "inductor"
     can_be_poisoned = False
+    can_fall_back = False
+    computes_on_host = True
 
     @property
     def random_module(self) -> Any:

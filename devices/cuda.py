@@ -25,6 +25,7 @@ class Cuda(Adapter):
     collective_backend = "nccl"
     compile_backend = "inductor"
     can_queue_uploads = True
+    can_fall_back = False
 
     def unavailable(self) -> str | None:
         if torch.version.hip:

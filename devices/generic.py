@@ -8,8 +8,6 @@ from torch_conform import Adapter
 
 
 class Generic(Adapter):
-    fallback_warning = r"fall(s|ing)? ?back to (run on )?(the )?CPU"
-
     def is_started(self) -> bool:
         # Back ends written in Python always say yes. A real driver shows by its files and threads.
         return False

@@ -49,6 +49,7 @@ class Jax(Adapter):
         **dict.fromkeys(("triton", "triton_compiler"), "Triton has no back end for this device"),
     }
     unsupported_error = r"has no lowering"
+    can_fall_back = False
 
     def start(self) -> None:
         _enable()

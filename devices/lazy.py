@@ -24,6 +24,7 @@ class Lazy(Adapter):
         **dict.fromkeys(("streams", "events", "memory_stats"), "there is no torch.lazy"),
         **dict.fromkeys(("triton", "triton_compiler"), "Triton has no back end for this device"),
     }
+    computes_on_host = True
 
     def start(self) -> None:
         _register()

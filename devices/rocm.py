@@ -20,6 +20,7 @@ class Rocm(Adapter):
     declares = ("float16", "bfloat16", "float64", "int64", "inf_nan", "sparse", *RUNTIME)
     collective_backend = "nccl"
     compile_backend = "inductor"
+    can_fall_back = False
 
     def unavailable(self) -> str | None:
         if not torch.version.hip:

@@ -1,7 +1,7 @@
 """A simulated device, on which to try a vendor's path with no hardware.
 
-It needs only torch. Check that TORCH_CONFORM_SIM_CARDS is not 0, and that SIM_VISIBLE_DEVICES does
-not hide every card.
+It needs only torch, 2.10 or later. Check that TORCH_CONFORM_SIM_CARDS is not 0, and that
+SIM_VISIBLE_DEVICES does not hide every card.
 """
 
 from torch_conform import Adapter
@@ -31,7 +31,10 @@ class Sim(Adapter):
     }
     collective_backend = "gloo"
     fallback_warning = r"will fall back to run on the CPU"
+    computes_on_host = True
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        chosen_faults()  # A misspelt one is the user's mistake, not a missing device.
+        faults = chosen_faults()  # A misspelt one is the user's mistake, not a missing device.
+        # Each of its kernels makes a dozen calls, so the profiler would slow it several times.
+        self.can_be_profiled = any(fault.name == "cpu_fallback" for fault in faults)

@@ -13,15 +13,21 @@ from torch_conform import Adapter, Setting
 
 class Xpu(Adapter):
     device_type = "xpu"
-    recorded_variables = ("PYTORCH_ENABLE_XPU_FALLBACK", "ZE_FLAT_DEVICE_HIERARCHY")
+    # Without it, only a process's first fallback is announced, and that without its operator.
+    environment = {"PYTORCH_DEBUG_XPU_FALLBACK": "1"}
+    recorded_variables = (
+        "PYTORCH_ENABLE_XPU_FALLBACK",
+        "PYTORCH_XPU_FALLBACK_OP",
+        "ZE_FLAT_DEVICE_HIERARCHY",
+    )
     visibility_variables = ("ZE_AFFINITY_MASK",)
     declares = ("int64", "inf_nan", "streams", "events")
     collective_backend = "xccl"
     compile_backend = "inductor"
-    fallback_warning = r"fallback from XPU to CPU|fall back to run on the CPU"
+    fallback_warning = r"fallback from XPU to CPU|is falling back to run on the CPU"
 
     def start(self) -> None:
-        # Such a card can store float64, so the probe would pass, but it cannot compute with it.
+        # Such a card can store float64, and its driver may even emulate some of the arithmetic.
         if not self.module.get_device_properties(0).has_fp64:
             self.lacks = dict.fromkeys(("float64", "complex128"), "the card has no fp64 units")
 

@@ -12,6 +12,17 @@ from typing_extensions import Self
 from torch_conform.errors import UsageError, unknown
 
 LEVELS = ("smoke", "standard", "full")
+_DTYPE_ALIASES = {
+    **dict.fromkeys(("half", "fp16"), "float16"),
+    **dict.fromkeys(("float", "fp32"), "float32"),
+    **dict.fromkeys(("double", "fp64"), "float64"),
+    "bf16": "bfloat16",
+    "cfloat": "complex64",
+    "cdouble": "complex128",
+    "short": "int16",
+    "int": "int32",
+    "long": "int64",
+}
 
 
 @dataclass(frozen=True)
@@ -25,7 +36,9 @@ class DeviceChoice:
     def from_arguments(cls, arguments: argparse.Namespace) -> Self:
         name, cards = split_cards(arguments.device) if arguments.device is not None else (None, ())
         imports = tuple(_absolute_if_file(module) for module in arguments.imports or ())
-        return cls(name, cards, imports, tuple(sorted(set(arguments.require or ()))))
+        return cls(
+            name, cards, imports, tuple(sorted(set(map(unaliased, arguments.require or ()))))
+        )
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,11 @@ class Selection:
             seed=arguments.seed or cls.seed,
             no_fallback=bool(arguments.no_fallback),
         )
+
+
+def unaliased(name: str) -> str:
+    """'torch.float' and 'fp32' are 'float32'. A name that is no dtype's stays as it is."""
+    return _DTYPE_ALIASES.get(name := name.removeprefix("torch."), name)
 
 
 def user_path(text: str | Path) -> Path:

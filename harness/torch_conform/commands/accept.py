@@ -42,10 +42,13 @@ def main(arguments: argparse.Namespace) -> int:
         raise UsageError(f"{path}: accept writes TOML; give a file whose name ends with .toml")
     if arguments.expires and arguments.expires < run.expectations.today:
         raise UsageError(f"--expires {arguments.expires} is past")
+    device = run.identity["name"]
+    _check_that_it_is_of(device, path, before)
     others = _from_other_files(run.known, path)
     patterns = acceptance.Patterns(run)
 
-    text = before.replace("\r\n", "\n") or f"format = {known_files.FORMAT}\n"
+    new_file = f"format = {known_files.FORMAT}\ndevice = {known_editing.quoted(device)}\n"
+    text = before.replace("\r\n", "\n") or new_file
     text = _without_the_outdated(run, others, text, path, patterns)
     _judge_by(run, others, text, path)
     details: dict[str, Any] = {k: getattr(arguments, k) or "" for k in ("link", "owner", "expires")}
@@ -63,6 +66,18 @@ def main(arguments: argparse.Namespace) -> int:
     for line in summary.section(title, left, _MOST_ROWS):
         say(line)
     return ExitCode.UNEXPECTED if left else ExitCode.OK
+
+
+def _check_that_it_is_of(device: str, path: Path, text: str) -> None:
+    """One device's run would drop the other's entries, and excuse its own failures there."""
+    known, adapter = known_files.parse(text, str(path)), path.with_suffix(".py")
+    if not known.devices and adapter.is_file() and b"Adapter" in adapter.read_bytes():
+        known = replace(known, devices=((str(path), (path.stem,)),))
+    for mismatch in known.of_other_devices(device):
+        raise UsageError(
+            f"{mismatch}, so it is unchanged. Give another file or, if it is for both, "
+            'name them at its top: device = ["one", "other"]'
+        )
 
 
 def _from_other_files(known: Known, path: Path) -> Known:

@@ -33,6 +33,9 @@ def main(arguments: argparse.Namespace) -> int:
     run = journal.read(arguments.run)
     failure = _find(run, arguments.test)
     subject = subject_of(failure.id) if failure.id.startswith(OPERATOR_FILE) else None
+    if failure.facts.get("only_fell_back"):
+        say(_command_script(run, failure, "Its values are right, so there is no case to shrink."))
+        return ExitCode.OK
     if subject is None:
         say(_command_script(run, failure, "Only a case of the operator suite can be shrunk."))
         return ExitCode.OK
@@ -80,6 +83,8 @@ def _command_script(run: Run, failure: Result, why: str) -> str:
     comments = (f"{failure.status}: {failure.reason}", why, "The command is:")
     return "\n".join(
         [
+            # Python would take a 'coding:' in the next two lines for the script's encoding.
+            "# coding: utf-8",
             *(f"# {first_line(comment)}" for comment in comments),
             f"#   {printable(shown).replace(chr(10), ' ')}",
             "import json, pathlib, subprocess, sys, tempfile\n",

@@ -16,11 +16,13 @@ from torch_conform.errors import ConformError, ExitCode, InconclusiveError, Usag
 from torch_conform.report import progress, summary
 from torch_conform.report.digest import Digest
 from torch_conform.report.files import REPORTS, write_reports
+from torch_conform.results import sources
 from torch_conform.results.journal import NAME as JOURNAL
 from torch_conform.results.journal import Journal
 from torch_conform.results.merge import differences
 from torch_conform.results.outcome import Outcome
 from torch_conform.results.records import Status
+from torch_conform.results.text import first_line
 from torch_conform.runner import targets
 from torch_conform.runner.controller import conduct
 from torch_conform.runner.request import DEFAULT_RERUNS, Request
@@ -84,14 +86,16 @@ def finish(journal: Journal) -> int:
     """Writes the reports, prints the summary, and returns the exit code."""
     assert journal.folder
     digest = Digest.of(Outcome.of(journal.run))
+    saved = summary.Saved.PART_OF_THE_JOURNAL if journal.is_cut_short else summary.Saved.ALL
     try:
-        write_reports(digest, journal.folder)
+        write_reports(digest, journal.folder, journal.check_folder)
     except InconclusiveError as error:
+        saved = summary.Saved.NOTHING if journal.is_lost else summary.Saved.OLD_REPORTS
         if not journal.run.ending:
             with suppress(InconclusiveError):
                 journal.add("stop", exit_code=error.exit_code, message=str(error))
             digest = Digest.of(Outcome.of(journal.run))
-    for line in summary.lines(digest, journal.folder):
+    for line in summary.lines(digest, journal.folder, saved):
         progress.say(line)
     return digest.outcome.exit_code
 
@@ -170,12 +174,21 @@ def _reopen(folder: Path, given: dict[str, Any]) -> tuple[Request, Journal]:
     tested, asked = journal.run.identity.get("name"), Path(request.setup.choice.name or "").stem
     if tested and asked and tested != asked:
         raise UsageError(f"cannot resume on another device: the run was on {tested}, not {asked}")
+    then = {k: v for plan in journal.run.plan.values() for k, v in plan.sources.items()}
+    now = sources.checksums(then, request.setup.directory)
+    if changed := [name for name in then if now.get(name) != then[name]]:
+        raise UsageError(
+            f"cannot resume: {first_line(', '.join(changed))} changed after the run began, "
+            "so its results no longer hold. Start a new run"
+        )
     return request, journal
 
 
 def _discard(journal: Journal) -> None:
     """A mistyped command leaves no folder behind, and so can be given again as it was meant."""
     assert journal.folder
+    if journal.is_lost:
+        return
     for name in (JOURNAL, *REPORTS):
         (journal.folder / name).unlink(missing_ok=True)
     with suppress(OSError):

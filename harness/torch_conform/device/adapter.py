@@ -27,6 +27,7 @@ class Adapter:
     #: Variables that change results, and so belong in the device's identity.
     recorded_variables: Sequence[str] = ()
     #: Variables that the back end sets for itself on first use, which is no test's fault.
+    #: `*` matches anything. Those that its own Python code sets need not be listed.
     volatile_variables: Sequence[str] = ()
     #: Variables that hide cards from a process. The first that is set is the one in force.
     visibility_variables: Sequence[str] = ()
@@ -47,8 +48,16 @@ class Adapter:
     #: True if a non-blocking copy from ordinary host memory has read its source when it returns.
     #: The operator suite then queues its uploads, which matters where workers take turns on a card.
     can_queue_uploads: bool = False
-    #: Matches the warning that the back end gives when it runs an operator on the CPU.
+    #: Variables under which a result would not be the device's, each with the reason.
+    refused_variables: Mapping[str, str] = {}
+    #: False if the back end never runs an operator on the CPU, so that nothing need watch for it.
+    can_fall_back: bool = True
+    #: Matches what it warns or prints when it does. A group `operator` may give a bare name.
     fallback_warning: str | None = None
+    #: False if torch's profiler must not watch it for fallbacks, which leaves only its messages.
+    can_be_profiled: bool = True
+    #: True if its kernels are the host's, so that results depend on the CPU's instruction set.
+    computes_on_host: bool = False
     #: Matches an error that means "no such operator or dtype", beside torch's own wordings.
     unsupported_error: str | None = None
     #: Wider bounds for the operator suite, as {"erf": (4, "why")} or {"erf:float32": ...}.
@@ -97,6 +106,11 @@ class Adapter:
         name = visible.split(",")[card].strip() if visible else str(card)
         return dict.fromkeys(self.visibility_variables[:1], name)
 
+    def card_id(self, device: torch.device) -> str | None:
+        """What tells this card from the others however they are numbered, to verify `pin`."""
+        uuid = getattr(self.properties(device), "uuid", None)
+        return None if uuid is None else str(uuid)
+
     def device(self, card: int) -> torch.device:
         return torch.device(self.device_type, card)
 
@@ -125,6 +139,10 @@ class Adapter:
     def compute_units(self, device: torch.device) -> int | None:
         """How many Triton programs are sure to be resident together, if that is known."""
         return getattr(self.properties(device), "multi_processor_count", None)
+
+    def summarize_error(self, message: str) -> str:
+        """The message with its cause on the first line, which reports and signatures go by."""
+        return message
 
     def precision_flags(self) -> list[Setting]:
         """Flags, beside cuBLAS's and cuDNN's, that reduce float32's precision when True."""

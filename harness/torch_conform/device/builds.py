@@ -3,12 +3,15 @@
 Code in development changes without changing its version, so its files count too.
 """
 
+import re
 import sys
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib import metadata
 from pathlib import Path
+from types import ModuleType
 
+import psutil
 import torch
 
 from torch_conform.device import registry
@@ -16,52 +19,90 @@ from torch_conform.device.adapter import Adapter
 from torch_conform.locations import DEVICES
 from torch_conform.options import DeviceChoice
 
-_CODE_SUFFIXES = (".py", ".so", ".dylib")
+# A kernel may be a file of any name, so only what a run itself may leave behind is ruled out.
+_LEFT_BY_A_RUN = re.compile(r"(^|/)(\.|__pycache__/|logs?/|reports/)|\.(log|lock|pyc|tmp)$")
+_BINARY = re.compile(r"\.(so(\.\d+)*|dylib|o|bin|cubin|fatbin|ptx|hsaco|co|spv|metallib)$")
+_SYSTEM = ("/usr/lib", "/lib", "/usr/local/lib", "/nix/store")
+_HEAD = 2**16
 
 
 def of_torch() -> str:
-    """By the sizes of its libraries, which are too large to read for every run."""
-    libraries = sorted(Path(torch.__file__).with_name("lib").glob("lib*"))
-    return f"{zlib.crc32(str([path.stat().st_size for path in libraries]).encode()):08x}"
+    """Its libraries are too large to read for every run. The linker's build id is in their head."""
+    checksum = 0
+    for path in sorted(Path(torch.__file__).with_name("lib").glob("lib*")):
+        if path.is_file():
+            with path.open("rb") as file:
+                checksum = zlib.crc32(b"%d" % path.stat().st_size + file.read(_HEAD), checksum)
+    return f"{checksum:08x}"
 
 
-def of_back_ends(
-    adapter: Adapter, source: registry.AdapterSource, choice: DeviceChoice
-) -> dict[str, str]:
+def back_end_packages(adapter: Adapter, choice: DeviceChoice) -> list[str]:
+    """The top-level modules that make up an out-of-tree back end."""
     names = [
         registry.import_back_end(name).__name__ for name in (*adapter.imports, *choice.imports)
     ]
     names += [entry.module for entry in metadata.entry_points(group="torch.backends")]
     packages = {name.partition(".")[0] for name in names} - {"torch", "torch_conform"}
-    builds = {}
-    for name in sorted(packages & sys.modules.keys()):
+    return sorted(packages & sys.modules.keys())
+
+
+def of_back_ends(
+    adapter: Adapter, source: registry.AdapterSource, choice: DeviceChoice
+) -> dict[str, str]:
+    builds, counted = {}, set()
+    for name in back_end_packages(adapter, choice):
         module = sys.modules[name]
-        folders = map(Path, getattr(module, "__path__", ()))
-        files = [path for folder in folders for path in sorted(folder.rglob("*"))]
-        files = files or [Path(file) for file in [getattr(module, "__file__", None)] if file]
+        files = sorted(_files_of(module))
         builds[name] = f"{getattr(module, '__version__', '')} {_checksum(files)}".strip()
+        counted |= {file.resolve() for file in files}
+    if builds and (libraries := sorted(_loaded_libraries() - counted)):
+        builds["loaded libraries"] = _checksum(libraries)
     if source.path.parent != DEVICES:
         builds["adapter"] = _checksum([source.path])
     return builds
 
 
+def _files_of(module: ModuleType) -> Iterator[Path]:
+    if folders := list(map(Path, getattr(module, "__path__", ()))):
+        # A wheel keeps the libraries that it needs beside its package.
+        for folder in (*folders, *(f.with_name(f"{f.name}.libs") for f in folders)):
+            for path in folder.rglob("*"):
+                if not _LEFT_BY_A_RUN.search(str(path.relative_to(folder))):
+                    yield path
+    elif file := getattr(module, "__file__", None):
+        yield Path(file)
+        if (folder := Path(file).parent).name not in ("site-packages", "dist-packages"):
+            beside = (*folder.glob("*"), *folder.glob("[!.]*/*"))
+            yield from (path for path in beside if _BINARY.search(path.name))
+
+
+def _loaded_libraries() -> set[Path]:
+    """Those that came from outside Python and the system, such as a build folder's."""
+    if not hasattr(psutil.Process, "memory_maps"):
+        return set()
+    installed = (*_SYSTEM, sys.prefix, sys.base_prefix, str(Path(torch.__file__).parent))
+    return {
+        Path(region.path)
+        for region in psutil.Process().memory_maps()
+        if _BINARY.search(region.path)
+        and not region.path.startswith(installed)
+        and "site-packages" not in region.path
+    }
+
+
 def _checksum(paths: Iterable[Path]) -> str:
     checksum = 0
-    for path in paths:
-        if path.suffix in _CODE_SUFFIXES and path.is_file():
-            with path.open("rb") as file:
-                while chunk := file.read(2**20):
-                    checksum = zlib.crc32(chunk, checksum)
+    for path in filter(Path.is_file, paths):
+        with path.open("rb") as file:
+            while chunk := file.read(2**20):
+                checksum = zlib.crc32(chunk, checksum)
     return f"{checksum:08x}"
 
 
 def triton_version() -> str | None:
+    """From the module, since a vendor's fork installs over Triton and leaves its metadata."""
     try:
-        return metadata.version("triton")
-    except metadata.PackageNotFoundError:
-        # Vendors ship it under other distribution names. Importing it is slower, but sure.
-        try:
-            import triton
-        except Exception:
-            return None
-        return str(triton.__version__)
+        import triton
+    except Exception:
+        return None
+    return str(triton.__version__)

@@ -2,15 +2,22 @@
 
 import io
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
 import torch
 
+from torch_conform.results import fallbacks
+from torch_conform.results.text import describe
+
 if TYPE_CHECKING:
     from torch_conform.device.target import Target
 
 Probe = Callable[["Target"], object]
+Operation = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
+
+_ARITHMETIC: list[Operation] = [torch.add, torch.mul]
 
 
 class MissingCapabilityError(Exception):
@@ -26,16 +33,41 @@ def expect(what: str, actual: object, wanted: object) -> None:
         raise MissingCapabilityError(f"{what} is {actual}, not {wanted}")
 
 
-def _holds_dtype(dtype: torch.dtype, target: "Target") -> None:
-    # Only storage is probed. Wrong arithmetic must fail tests, not skip them.
+def _has_dtype(dtype: torch.dtype, target: "Target") -> None:
+    """A copy keeps the bits of any dtype, so the device must also make it and compute in it."""
     if dtype.is_floating_point or dtype.is_complex:
         values: list[float] = [1 + torch.finfo(dtype).eps, -2.0]
     else:
         values = [True, False] if dtype is torch.bool else [torch.iinfo(dtype).max, 1]
-    sent = torch.tensor(values, dtype=dtype)
+    sent, name = torch.tensor(values, dtype=dtype), dtype_name(dtype)
     moved = sent.to(target.device)
-    expect(f"the dtype of a {dtype_name(dtype)} tensor on the device", moved.dtype, dtype)
+    expect(f"the dtype of a {name} tensor on the device", moved.dtype, dtype)
     expect("what comes back", moved.cpu().tolist(), sent.tolist())
+    ordinary = torch.ones(2).to(target.device)
+    with suppress(RuntimeError, TypeError):  # a missing cast is for its own tests to report
+        expect(f"the dtype of a cast to {name} on the device", ordinary.to(dtype).dtype, dtype)
+    # torch has no arithmetic in float8. What a new port lacks in float32 too says nothing.
+    operations = [] if name.startswith("float8") else _ARITHMETIC
+    usable = [each for each in operations if not _why_not_computed(each, ordinary)]
+    obstacles = [_why_not_computed(each, moved) for each in usable]
+    if obstacles and all(obstacles):
+        cause = target.adapter.summarize_error(str(obstacles[0]))
+        raise MissingCapabilityError(f"it stores {name}, but does not compute in it: {cause}")
+
+
+def _why_not_computed(operation: Operation, x: torch.Tensor) -> str | None:
+    """A wrong value is no obstacle: it must fail tests, not skip them."""
+    try:
+        result = operation(x, x).cpu()
+    except (RuntimeError, TypeError) as error:
+        return describe(error)
+    if result.dtype is not x.dtype:
+        return f"{operation.__name__} gives {dtype_name(result.dtype)}"
+    if x.dtype.to_real() is torch.float64:
+        narrow = x.cpu().to(torch.complex64 if x.is_complex() else torch.float32)
+        if result.tolist() == operation(narrow, narrow).tolist():
+            return f"{operation.__name__} has only float32's digits"
+    return None
 
 
 def _inf_nan(target: "Target") -> None:
@@ -66,17 +98,19 @@ def _aliasing(target: "Target") -> None:
         raise MissingCapabilityError("a write through as_strided does not reach its base")
 
 
-# These ask only whether a feature is there. Whether it is right is for the suites to say.
+# These use a feature once. Whether it is right is for the suites to say.
 
 
 def _streams(target: "Target") -> None:
     module = target.adapter.module
     with module.stream(module.Stream()):
+        torch.ones(4).to(target.device).clone()
         module.current_stream().synchronize()
 
 
 def _generator(target: "Target") -> None:
-    torch.Generator(target.device).manual_seed(1)
+    generator = torch.Generator(target.device).manual_seed(1)
+    torch.empty(4, device=target.device).uniform_(generator=generator).cpu()
 
 
 def _module_has(*functions: str, module: str = "module") -> Probe:
@@ -123,7 +157,7 @@ def _staging(target: "Target") -> None:
 
 
 def _sparse(target: "Target") -> None:
-    torch.ones(4).to_sparse().to(target.device)
+    torch.ones(4).to_sparse().to(target.device).to_dense().cpu()
 
 
 def _serialization(target: "Target") -> None:
@@ -168,6 +202,13 @@ def _triton_compiler(target: "Target") -> None:
         raise MissingCapabilityError("Triton runs under its interpreter")
 
 
+def _visible_fallbacks(target: "Target") -> None:
+    if target.fallbacks is None:
+        raise MissingCapabilityError("its adapter says that it never falls back")
+    if why := target.fallbacks.why_blind(target.device):
+        raise MissingCapabilityError(why)
+
+
 DTYPES = (
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
     *(torch.float8_e4m3fn, torch.float8_e5m2, torch.complex64, torch.complex128),
@@ -196,7 +237,7 @@ RUNTIME: dict[str, Probe] = {
 }
 
 PROBES: dict[str, Probe] = {
-    **{dtype_name(dtype): partial(_holds_dtype, dtype) for dtype in DTYPES},
+    **{dtype_name(dtype): partial(_has_dtype, dtype) for dtype in DTYPES},
     "inf_nan": _inf_nan,
     **RUNTIME,
     "sparse": _sparse,
@@ -205,4 +246,5 @@ PROBES: dict[str, Probe] = {
     "compile": _compile,
     "triton": _triton,
     "triton_compiler": _triton_compiler,
+    fallbacks.VISIBLE: _visible_fallbacks,
 }

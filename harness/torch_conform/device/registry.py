@@ -87,6 +87,9 @@ def load(choice: DeviceChoice) -> tuple["Adapter", AdapterSource]:
     source = import_torch(choice)
     import_back_ends(choice)
     adapter = _adapter_class(source)(source.name)
+    for variable, why in adapter.refused_variables.items():
+        if os.environ.get(variable, "0") not in ("", "0"):
+            raise UsageError(f"unset {variable}: {why}")
     for variable, value in adapter.environment.items():
         os.environ.setdefault(variable, value)
     for module in adapter.imports:

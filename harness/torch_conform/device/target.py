@@ -8,9 +8,10 @@ from typing import Any
 import psutil
 import torch
 
-from torch_conform.device import builds, registry, settings
+from torch_conform.device import builds, host, registry, settings, versions
 from torch_conform.device.adapter import Adapter
 from torch_conform.device.capabilities import PROBES, MissingCapabilityError
+from torch_conform.device.fallback_watch import FallbackWatch
 from torch_conform.device.health import health_problem
 from torch_conform.errors import InconclusiveError, UsageError, unknown
 from torch_conform.locations import suite_version
@@ -29,6 +30,9 @@ class Target:
         self.adapter: Adapter
         self.adapter, self.source = registry.load(choice)
         self.devices: list[torch.device] = []
+        self.fallbacks = FallbackWatch(self.adapter) if self.adapter.can_fall_back else None
+        #: Whether a card serves only one process at a time.
+        self.is_exclusive = False
         #: Each probed capability, with the reason why it is missing or None if it is there.
         self.probed: dict[str, str | None] = {}
         self.capabilities = [*PROBES, *(name for name in self.adapter.probes if name not in PROBES)]
@@ -85,7 +89,8 @@ class Target:
             raise self.source.unusable(problem)
 
     def health_problem(self) -> str | None:
-        return next(filter(None, map(health_problem, self.devices)), None)
+        problem = next(filter(None, map(health_problem, self.devices)), None)
+        return problem and self.adapter.summarize_error(problem)
 
     def synchronize(self) -> None:
         if len(self.devices) > 1:
@@ -121,8 +126,12 @@ class Target:
         except MissingCapabilityError as error:
             return first_line(str(error))
         except Exception as error:
-            return first_line(describe(error))
+            return first_line(self.adapter.summarize_error(describe(error)))
         return None
+
+    def notes(self) -> list[str]:
+        found = {"torch": str(torch.__version__), "triton": builds.triton_version()}
+        return list(versions.warnings_about(**found))
 
     def identity(self) -> dict[str, Any]:
         """What was tested. Results belong together only if all of this is equal."""
@@ -131,6 +140,7 @@ class Target:
             "name": adapter.name,
             "type": adapter.device_type,
             **adapter.identity(self.device),
+            **({"isa": host.instruction_sets()} if adapter.computes_on_host else {}),
             "torch": str(torch.__version__),
             "torch_commit": torch.version.git_version,
             "torch_libraries": builds.of_torch(),

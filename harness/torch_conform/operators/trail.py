@@ -11,6 +11,7 @@ import pytest
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from torch_conform.device import kernel_trace
 from torch_conform.operators.arrangement import Case
 from torch_conform.operators.traits import traits_of
 from torch_conform.results import facts
@@ -31,7 +32,8 @@ def following() -> Iterator[None]:
     _cases.clear()
     _held.clear()
     try:
-        yield
+        with kernel_trace.recording(False):  # but for the operator's own calls
+            yield
     except pytest.skip.Exception:
         if not _held:
             raise

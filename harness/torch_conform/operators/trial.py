@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_conform.compat import add_note
+from torch_conform.device import kernel_trace
 from torch_conform.device.capabilities import DTYPES, dtype_name
 from torch_conform.device.target import current_adapter, current_target
 from torch_conform.operators import judges, trail
@@ -148,13 +149,15 @@ class Trial:
             function = self.op.in_place
         else:
             poison_free_memory(self.expected.values[:4], device)
-        returned = function(*bound.args, **kwargs)
+        with kernel_trace.recording(device != CPU):
+            returned = function(*bound.args, **kwargs)
         returned = kwargs.get("out") if returned is None else returned
         if device is self.device:
             self._check_kinds(leaves(returned))
         run.outcome = self.expected.finish(self.call, operands, returned)
         if self.backward:
-            self.expected.add_gradients(run.outcome, operands, [p.tensor for p in run.incoming])
+            with kernel_trace.recording(device != CPU):
+                self.expected.add_gradients(run.outcome, operands, [p.tensor for p in run.incoming])
 
     def judge(self, run: Run) -> None:
         __tracebackhide__ = True

@@ -10,6 +10,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from torch_conform.device import kernel_trace
 from torch_conform.oracle.compare import agree
 from torch_conform.oracle.noise import Model, Noise
 from torch_conform.oracle.noise_rules import OTHER_ULPS
@@ -45,7 +46,8 @@ class Estimate:
         self._compute = compute
         self._model = model
         try:
-            self.values = compute(nullcontext())
+            with kernel_trace.recording(False):
+                self.values = compute(nullcontext())
         except Exception as error:
             raise BrokenReferenceError(f"the float64 reference raised: {error}") from error
         self._bounds = {
@@ -104,7 +106,8 @@ class Estimate:
 
     def _run(self, seed: int | None, by_formula: bool) -> list[Tensor]:
         try:
-            with ByDivision() if self._model.divides_products else nullcontext():
+            division = ByDivision() if self._model.divides_products else nullcontext()
+            with kernel_trace.recording(False), division:
                 return self._compute(Noise(self._model, seed, by_formula))
         except Exception:
             # The noise left the operator's domain, or torch's formula refuses these arguments.

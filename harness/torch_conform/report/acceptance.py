@@ -7,8 +7,8 @@ from functools import partial
 
 from torch_conform.report import triage
 from torch_conform.results.known import FLAKY, KnownFailure
-from torch_conform.results.patterns import matches_id
-from torch_conform.results.records import FAILURES, Recurrence, Result, Status
+from torch_conform.results.patterns import has_wildcard, literal, matches_id
+from torch_conform.results.records import FAILURES, Recurrence, Result, Status, file_of
 from torch_conform.results.run import Run
 from torch_conform.results.signature import signature_of
 from torch_conform.results.subjects import subject_of
@@ -25,6 +25,12 @@ class Patterns:
             or any(selected[key] for key in ("dtypes", "pytest_arguments", "shard"))
             or any(selected["files"].values())
         )
+        # `test_a.py` as a pattern would match `sub/test_a.py` too.
+        self._ends_of_paths = {
+            file.split("/", folders)[-1]
+            for file in run.files
+            for folders in range(1, file.count("/") + 1)
+        }
         self._relatives: dict[str, list[str]] = defaultdict(list)
         for verdict in run.verdicts():
             if verdict.result.status is not Status.SKIP:
@@ -35,12 +41,12 @@ class Patterns:
         left = dict.fromkeys(test_ids)
         while left:
             test_id = next(iter(left))
-            pattern, covered = test_id, [test_id]
-            for general in _generalisations(test_id) if self.may_generalise else ():
+            pattern, covered = literal(test_id), [test_id]
+            for general in _generalisations(pattern) if self.may_generalise else ():
                 found = self._matched(general, _family(test_id), wanted)
                 if len(found) > len(covered):
                     pattern, covered = general, found
-            patterns.append(pattern)
+            patterns.append("./" * (file_of(test_id) in self._ends_of_paths) + pattern)
             for each in covered:
                 left.pop(each, None)
         return patterns
@@ -105,7 +111,7 @@ def _still_names(entry: KnownFailure, result: Result) -> bool:
 
 def _is_seen_whole(run: Run, pattern: str, patterns: Patterns) -> bool:
     """Otherwise, replacing it would drop failures that this run left out."""
-    if "*" not in pattern:
+    if not has_wildcard(pattern):
         return True
     file, _, test = pattern.partition("::")
     first = test.partition("[")[2].partition("-")[0]
@@ -130,10 +136,11 @@ def new_entries(
             by_steadiness[not rerun or rerun.recurrence is Recurrence.STEADY].append(failure)
         for is_steady, group in by_steadiness.items():
             statuses = {str(failure.status) for failure in group}
+            reasons = [r for failure in group for r in (failure.reason, *failure.other_failures)]
             entry = replace(
                 template,
                 patterns=tuple(sorted(patterns.covering([failure.id for failure in group]))),
                 statuses=(*([] if is_steady else [FLAKY]), *sorted(statuses)),
-                signatures=tuple(sorted({signature_of(failure.reason) for failure in group})),
+                signatures=tuple(sorted(set(map(signature_of, reasons)))),
             )
             yield entry, cause

@@ -10,7 +10,7 @@ from textwrap import shorten
 from torch_conform.report import triage
 from torch_conform.report.digest import device_line
 from torch_conform.report.summary import section
-from torch_conform.results.facts import FELL_BACK
+from torch_conform.results.fallbacks import fallbacks_of, listed, totals
 from torch_conform.results.merge import each_difference
 from torch_conform.results.outcome import Outcome
 from torch_conform.results.records import FAILURES, Result, Status, file_of
@@ -101,15 +101,17 @@ class Comparison:
         return self._of_pass(pair.old.result, pair.new.result)
 
     def _of_pass(self, old: Result, new: Result) -> Change | None:
-        # Only the first test of a process hears of a fallback, so it is the run's that count.
-        if any(label not in self._old_fallbacks for label in _fallbacks(new)):
-            return Change.FALLS_BACK
+        # By the whole run: the first release labelled only the first test of each process.
+        for operator, dtypes in fallbacks_of(new).items():
+            before = self._old_fallbacks.get(operator)
+            if before is None or (before and not set(dtypes) <= set(before)):
+                return Change.FALLS_BACK
         is_comparable = self._same_inputs and self._same_device
         return Change.LESS_ACCURATE if is_comparable and _error_grew(old, new) else None
 
     @cached_property
-    def _old_fallbacks(self) -> set[str]:
-        return {label for verdict in self._old.verdicts for label in _fallbacks(verdict.result)}
+    def _old_fallbacks(self) -> dict[str, list[str]]:
+        return {total.operator: total.dtypes for total in totals(self._old.run.results.values())}
 
     def lines(self, most: int) -> Iterator[str]:
         old, new = self._old.run, self._new.run
@@ -175,10 +177,6 @@ def _error_grew(old: Result, new: Result) -> bool:
     return bool(now > _TIMES_THE_ERROR * was and now - was > _LEAST_GROWTH)
 
 
-def _fallbacks(result: Result) -> list[str]:
-    return [text for text in result.facts.get("labels", ()) if text.endswith(FELL_BACK)]
-
-
 def _described(verdict: Verdict | None, change: Change) -> str:
     if verdict is None:
         return "absent"
@@ -186,7 +184,7 @@ def _described(verdict: Verdict | None, change: Change) -> str:
     if change is Change.LESS_ACCURATE:
         error = result.facts.get(_measure(result), 0)
         return f"{error} ULPs" if "mean_ulps" in result.facts else f"{error:.0%} of its bound"
-    remark = shorten(result.reason or ", ".join(_fallbacks(result)), 140, placeholder=" ...")
+    remark = shorten(result.reason or listed(fallbacks_of(result)), 140, placeholder=" ...")
     return f"{result.status} ({remark})" if remark else result.status
 
 

@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +10,10 @@ from typing_extensions import Self
 
 from torch_conform.errors import ExitCode
 from torch_conform.report import triage
+from torch_conform.results import fallbacks
 from torch_conform.results.audit import stale_entries
-from torch_conform.results.facts import FELL_BACK
 from torch_conform.results.outcome import Outcome
-from torch_conform.results.records import FAILURES, Recurrence, Status
+from torch_conform.results.records import FAILURES, Recurrence, Result, Status
 from torch_conform.results.run import Run, Verdict
 
 HEADLINES = {
@@ -33,12 +33,14 @@ class Digest:
     causes: list[triage.Cause]
     tallies: dict[str, Tally]
     stale: list[str]
+    fallback_totals: list[fallbacks.Total]
 
     @classmethod
     def of(cls, outcome: Outcome) -> Self:
         verdicts = outcome.verdicts
-        labels = Counter(text for v in verdicts for text in v.result.facts.get("labels", ()))
-        fallbacks = Counter({t: n for t, n in labels.items() if t.endswith(FELL_BACK)})
+        texts = (text for v in verdicts for text in v.result.facts.get("labels", ()))
+        labels = Counter(text for text in texts if not text.endswith(fallbacks.FELL_BACK))
+        totals = fallbacks.totals(verdict.result for verdict in verdicts)
         loosened = Counter({t: n for t, n in labels.items() if "needed its bound loosened" in t})
         missing = triage.missing_operators(verdict.result for verdict in verdicts)
         tallies = {
@@ -48,21 +50,30 @@ class Digest:
                 _known(v) for v in verdicts if v.expected and v.result.status in FAILURES
             ),
             "Skipped": Counter(v.result.reason for v in verdicts if v.result.status is Status.SKIP),
-            "Fallbacks": fallbacks,
+            "Fallbacks": Counter({_fallback_line(total): total.tests for total in totals}),
             "Loosened bounds": loosened,
-            "Qualified": labels - fallbacks - loosened,
+            "Qualified": labels - loosened,
         }
         return cls(
             outcome,
             triage.causes_of(verdicts),
             {title: tally.most_common() for title, tally in tallies.items() if tally},
             list(map(str, stale_entries(outcome.run, verdicts))),
+            totals,
         )
 
     @property
     def cause_numbers(self) -> dict[str, int]:
         """By test, counted from 1."""
         return {r.id: number for number, c in enumerate(self.causes, 1) for r in c.failures}
+
+    def worth_showing(self) -> Iterator[Result]:
+        """Those with a long message: each cause's first failure, then its second, and so on."""
+        ranked = [(rank, r) for cause in self.causes for rank, r in enumerate(cause.failures)]
+        known = (verdict.result for verdict in self.outcome.verdicts if verdict.expected)
+        for result in (*(r for _, r in sorted(ranked, key=lambda pair: pair[0])), *known):
+            if result.status is not Status.PASS and (result.detail or result.output):
+                yield result
 
     @property
     def headline(self) -> str:
@@ -72,6 +83,11 @@ class Digest:
     def counts(self) -> str:
         counts = self.outcome.counts
         return ", ".join(f"{counts[s]:,} {s}" for s in Status if counts[s]) or "none"
+
+
+def _fallback_line(total: fallbacks.Total) -> str:
+    dtypes = f", in {', '.join(total.dtypes)}" if total.dtypes else ""
+    return f"{total.operator} {fallbacks.FELL_BACK}{dtypes}"
 
 
 def _known(verdict: Verdict) -> str:

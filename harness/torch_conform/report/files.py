@@ -9,16 +9,19 @@ from torch_conform.results.journal import cannot_save
 
 REPORTS: dict[str, Callable[[Digest], Iterator[str]]] = {
     "results.json": results_json.render,
-    "junit.xml": lambda digest: junit.render(digest.outcome),
+    "junit.xml": junit.render,
     "report.html": html.render,
     "summary.md": markdown.render,
 }
 
 
-def write_reports(digest: Digest, folder: Path) -> None:
+def write_reports(digest: Digest, folder: Path, check_folder: Callable[[], None]) -> None:
+    """`check_folder` raises once the folder is another run's."""
     for name, render in REPORTS.items():
+        parts = list(render(digest))  # first, since it can take seconds
+        check_folder()
         try:
-            replace_file(folder / name, render(digest))
+            replace_file(folder / name, parts)
         except OSError as error:
             raise cannot_save(folder / name, error) from None
 

@@ -8,7 +8,7 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from torch_conform.report.digest import Digest, command_start, device_line
-from torch_conform.results.records import Status
+from torch_conform.results.fallbacks import FELL_BACK, listed
 from torch_conform.results.run import Verdict
 from torch_conform.results.subjects import DTYPES, subject_of
 from torch_conform.results.text import printable
@@ -90,6 +90,9 @@ def _data(digest: Digest) -> dict[str, Any]:
 
 def _remarks(verdict: Verdict) -> str:
     rerun, labels = verdict.rerun, verdict.result.facts.get("labels", ())
+    if fallbacks := verdict.result.facts.get("fallbacks"):
+        labels = [text for text in labels if not text.endswith(FELL_BACK)]
+        labels.append(f"{listed(fallbacks)} {FELL_BACK}")
     if not (verdict.known or verdict.near_miss or rerun or labels):
         return ""
     known = f"known failure: {verdict.known}" if verdict.expected and verdict.known else ""
@@ -98,13 +101,9 @@ def _remarks(verdict: Verdict) -> str:
 
 
 def _details(digest: Digest) -> dict[str, str]:
-    """Until the room is spent: each cause's first failure, then its second, and so on."""
-    ranked = [(rank, r) for cause in digest.causes for rank, r in enumerate(cause.failures)]
-    known = (v.result for v in digest.outcome.verdicts if v.expected)
     details, room = {}, _CHARACTERS_OF_DETAIL
-    for result in (*(r for _, r in sorted(ranked, key=lambda pair: pair[0])), *known):
-        if result.status is not Status.PASS and (result.detail or result.output):
-            whole = "\n\n".join(filter(None, (result.detail, result.output)))
-            room -= len(whole)
-            details[result.id] = whole if room > 0 else "The whole message is in results.json."
+    for result in digest.worth_showing():
+        whole = "\n\n".join(filter(None, (result.detail, result.output)))
+        room -= len(whole)
+        details[result.id] = whole if room > 0 else "The whole message is in results.json."
     return details

@@ -1,17 +1,23 @@
 """junit.xml. A CI system that reads only this file must reach the same verdict as the exit code."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from xml.sax.saxutils import escape, quoteattr
 
 from torch_conform.errors import ExitCode
-from torch_conform.results.outcome import Outcome
-from torch_conform.results.records import Result, Status
+from torch_conform.report.digest import Digest
+from torch_conform.results.records import Result, Status, file_of
 from torch_conform.results.run import Verdict
 from torch_conform.results.text import printable
 
+# GitLab refuses a file of 30 MB.
+_MOST_BYTES = 25_000_000
+_MESSAGE_LENGTHS = (1000, 200, 50, 0)
+_LEFT_OUT = "See results.json."
 
-def render(outcome: Outcome) -> Iterator[str]:
+
+def render(digest: Digest) -> Iterator[str]:
+    outcome = digest.outcome
     verdicts = outcome.verdicts
     if outcome.exit_code is not ExitCode.OK and all(verdict.expected for verdict in verdicts):
         verdicts = [*verdicts, Verdict(Result("run", Status.NOT_RUN, outcome.conclusion), False)]
@@ -29,7 +35,7 @@ def render(outcome: Outcome) -> Iterator[str]:
     for name, value in outcome.run.identity.items():
         yield f"<property{_attributes(name=name, value=value)}/>\n"
     yield "</properties>\n"
-    yield from map(_testcase, verdicts)
+    yield from _testcases(verdicts, digest.worth_showing())
     yield "</testsuite>\n</testsuites>\n"
 
 
@@ -40,13 +46,25 @@ def _kind(verdict: Verdict) -> str | None:
     return "error" if status in (Status.CRASH, Status.TIMEOUT, Status.NOT_RUN) else "failure"
 
 
-def _testcase(verdict: Verdict) -> str:
+def _testcases(verdicts: Sequence[Verdict], worth_showing: Iterable[Result]) -> Iterable[str]:
+    """Every test and its status, then messages and stacks for as long as there is room."""
+    for length in _MESSAGE_LENGTHS:
+        cases = {verdict.result.id: _testcase(verdict, length) for verdict in verdicts}
+        if (room := _MOST_BYTES - sum(len(case.encode()) for case in cases.values())) > 0:
+            break
+    by_id = {verdict.result.id: verdict for verdict in verdicts}
+    for result in worth_showing:
+        whole = _testcase(by_id[result.id], _MESSAGE_LENGTHS[0], with_detail=True)
+        if (room := room - len(whole.encode()) + len(cases[result.id].encode())) < 0:
+            break
+        cases[result.id] = whole
+    return cases.values()
+
+
+def _testcase(verdict: Verdict, message_length: int, with_detail: bool = False) -> str:
     result, kind = verdict.result, _kind(verdict)
-    path, bracket, parameters = result.id.partition("[")
-    owner, _, name = path.rpartition("::")
-    head = _attributes(
-        classname=owner or result.id, name=name + bracket + parameters, time=result.seconds
-    )
+    name = result.id.partition("::")[2] or result.id
+    head = _attributes(classname=_classname(file_of(result.id)), name=name, time=result.seconds)
     if kind is None:
         return f"<testcase{head}/>\n"
     message = (
@@ -54,12 +72,17 @@ def _testcase(verdict: Verdict) -> str:
     )
     if verdict.rerun:
         message += f" [{verdict.rerun.recurrence}]"
-    body = (
-        f"<{kind}{_attributes(type=result.status, message=message)}>{_text(result.detail)}</{kind}>"
-    )
-    if result.output:
+    detail = _text(result.detail) if with_detail else _LEFT_OUT * bool(result.detail)
+    attributes = _attributes(type=result.status, message=message[:message_length])
+    body = f"<{kind}{attributes}>{detail}</{kind}>"
+    if with_detail and result.output:
         body += f"<system-out>{_text(result.output)}</system-out>"
     return f"<testcase{head}>{body}</testcase>\n"
+
+
+def _classname(file: str) -> str:
+    """Jenkins takes what precedes the last dot for a package, and the rest for a class."""
+    return file.removesuffix(".py").strip("/").replace(".", "_").replace("/", ".")
 
 
 def _attributes(**values: object) -> str:

@@ -26,6 +26,7 @@ def render(digest: Digest) -> Iterator[str]:
             {"cause": str(cause), "tests": len(cause.failures), "example": cause.failures[0].id}
             for cause in digest.causes
         ],
+        "fallbacks": [total._asdict() for total in digest.fallback_totals],
         "stale_known_failures": digest.stale,
     }
     yield json.dumps(head, indent=1).removesuffix("\n}") + ',\n "tests": ['

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from enum import Enum, auto
 from pathlib import Path
 
 from torch_conform.report.digest import Digest, device_line
@@ -13,6 +14,15 @@ _MOST_CAUSES = 15
 _MOST_REASONS = 8
 
 
+class Saved(Enum):
+    """What the run's folder holds at the end."""
+
+    ALL = auto()
+    PART_OF_THE_JOURNAL = auto()
+    OLD_REPORTS = auto()
+    NOTHING = auto()
+
+
 def failure_line(verdict: Verdict) -> str:
     status, rerun = verdict.result.status, verdict.rerun
     remarks = [*((rerun.recurrence, rerun.note) if rerun else ()), verdict.near_miss]
@@ -20,7 +30,7 @@ def failure_line(verdict: Verdict) -> str:
     return f"{line} [{', '.join(filter(None, remarks))}]" if any(remarks) else line
 
 
-def lines(digest: Digest, folder: Path) -> Iterator[str]:
+def lines(digest: Digest, folder: Path, saved: Saved = Saved.ALL) -> Iterator[str]:
     outcome, run = digest.outcome, digest.outcome.run
     news = [verdict for verdict in outcome.verdicts if verdict.is_news]
     # Past a screenful, the causes say more than the failures do.
@@ -37,13 +47,23 @@ def lines(digest: Digest, folder: Path) -> Iterator[str]:
     if run.identity:
         yield f"Device: {device_line(run.identity)}"
         yield f"Tests:  {digest.counts}"
-    yield f"Report: {folder / 'report.html'}"
+    yield from _next_steps(digest, folder, saved)
+    yield f"{digest.headline}: {outcome.conclusion}"
+
+
+def _next_steps(digest: Digest, folder: Path, saved: Saved) -> Iterator[str]:
+    if saved is Saved.NOTHING:
+        yield f"Report: none. Whatever is in {folder} now is not of this run; start a new one"
+        return
+    if saved is Saved.OLD_REPORTS:
+        yield f"Report: not written. Any reports in {folder} are old, and do not show this verdict"
+    else:
+        yield f"Report: {folder / 'report.html'}"
     examples = (cause.failures[0] for cause in digest.causes if not cause.is_missing_operator)
     if example := next((e for e in examples if e.status is not Status.PASS), None):
         yield f"Repro:  {shlex.join(['torch-conform', 'repro', str(folder), example.id])}"
-    if run.identity and not outcome.complete:
+    if saved is not Saved.ALL or (digest.outcome.run.identity and not digest.outcome.complete):
         yield f"Resume: torch-conform run --resume {shlex.quote(str(folder))}"
-    yield f"{digest.headline}: {outcome.conclusion}"
 
 
 def section(title: str, rows: Sequence[str], most: int) -> Iterator[str]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from torch_conform.report import operator_triage
+from torch_conform.results.fallbacks import fallbacks_of, totals
 from torch_conform.results.records import Result, Status, file_of
 from torch_conform.results.run import Verdict
 from torch_conform.results.signature import signature_of
@@ -62,7 +63,18 @@ def group(failures: Sequence[Result], passes: Sequence[Result]) -> list[Cause]:
         for found in operator_triage.findings(own, passes)
     ]
     others = list(_unless_they_name_a_kernel([*widespread, *kinds["other"]], causes))
-    return [*missing_operators(kinds["missing"]), *causes, *_by_signature(others, passes)]
+    to_write = [*missing_operators(kinds["missing"]), *_refused_fallbacks(kinds["fallback"])]
+    return [*to_write, *causes, *_by_signature(others, passes)]
+
+
+def _refused_fallbacks(failures: Sequence[Result]) -> Iterator[Cause]:
+    """One for each operator. A test that met several goes to the one that fewest tests met."""
+    tests = {total.operator: total.tests for total in totals(failures)}
+    by_operator = _by(failures, lambda result: min(fallbacks_of(result), key=tests.__getitem__))
+    for operator, results in by_operator.items():
+        dtypes = sorted({dtype for result in results for dtype in fallbacks_of(result)[operator]})
+        problem = "falls back to the CPU" + f", in {', '.join(dtypes)}" * bool(dtypes)
+        yield Cause(operator, problem, results)
 
 
 def missing_operators(results: Iterable[Result]) -> list[Cause]:
@@ -80,6 +92,8 @@ def _by(results: Iterable[Result], key: Callable[[Result], K]) -> dict[K, list[R
 
 
 def _kind(result: Result) -> str:
+    if result.facts.get("only_fell_back"):
+        return "fallback"
     if result.status is Status.UNSUPPORTED and missing_kernel(result.reason):
         return "missing"
     return "operator" if subject_of(result.id) else "other"

@@ -34,7 +34,8 @@ def parse(text: str, source: str) -> Known:
     for key, value in _pairs(text, source):
         name, why = _NAME.fullmatch(key.strip()), _reason_and_tags(value)
         if name and why:
-            groups[why].append(f"{name[2]}::{name[1]}")
+            # From Python 3.11, unittest repeats the test's name after its class.
+            groups[why].append(f"{name[2].removesuffix(f'.{name[1]}')}::{name[1]}")
         else:
             unreadable.append(key)
     entries: list[KnownFailure] = []

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from torch_conform.options import LEVELS
@@ -66,14 +67,29 @@ class Expectations:
 
     def explaining(self, result: Result) -> KnownFailure | None:
         """The entry that this result fulfils or, for a pass, contradicts."""
-        entries = [entry for entry in self._in_force(result.id) if not entry.never_runs]
         if result.status is Status.PASS:
+            entries = [entry for entry in self._in_force(result.id) if not entry.never_runs]
             return max(entries, key=lambda entry: entry.is_flaky, default=None)
-        found = next((entry for entry in entries if entry.describes(result)), None)
-        return found or (_UNDECLARED if self._lacks_an_undeclared_operator(result) else None)
+        return None if self._unexplained(result) else self._describing(result)
+
+    def _describing(self, failure: Result) -> KnownFailure | None:
+        found = next((e for e in self._in_force(failure.id) if e.describes(failure)), None)
+        return found or (_UNDECLARED if self._lacks_an_undeclared_operator(failure) else None)
+
+    def _unexplained(self, failure: Result) -> list[str]:
+        """Of a test that failed in several ways, the further reasons that no entry has."""
+        entries = [entry for entry in self._in_force(failure.id) if not entry.never_runs]
+        return [
+            reason
+            for reason in failure.other_failures
+            if not any(entry.matches_reason(reason) for entry in entries)
+            and not self._lacks_an_undeclared_operator(replace(failure, reason=reason))
+        ]
 
     def near_miss(self, failure: Result) -> str:
         """Why an entry that names this failure does not excuse it."""
+        if (entry := self._describing(failure)) and (others := self._unexplained(failure)):
+            return f"beside its known failure ({entry.reason}), it fails with: {others[0]}"
         for _, entry in self.naming(failure.id):
             if entry.has_expired(self.today):
                 return f"its known failure expired on {entry.expires}: {entry.reason}"

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-#: Ends the label of a fallback, after the operator.
-FELL_BACK = "fell back to the CPU"
+from torch_conform.results.fallbacks import FELL_BACK, Fallbacks
+
 _MOST_ERRORS = 8
 
 _facts: dict[str, Any] = {}
@@ -31,6 +31,17 @@ def label(text: str) -> None:
     labels = _facts.setdefault("labels", [])
     if text not in labels:
         labels.append(text)
+
+
+def record_fallbacks(fallbacks: Fallbacks) -> None:
+    for operator, dtypes in fallbacks.items():
+        known = _facts.setdefault("fallbacks", {})
+        known[operator] = sorted({*known.get(operator, ()), *dtypes})
+        label(f"{operator} {FELL_BACK}")
+
+
+def fallbacks() -> Fallbacks:
+    return dict(_facts.get("fallbacks", {}))
 
 
 def record_bound_used(share: float) -> None:

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import os
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -44,7 +45,11 @@ class Journal:
             journal = cls(folder)
         except OSError as error:
             raise UsageError(f"cannot write to {folder}: {error.strerror}") from None
-        journal.add("start", format=FORMAT, **header)
+        try:
+            journal.add("start", format=FORMAT, **header)
+        except InconclusiveError:
+            (folder / NAME).unlink()  # it could be neither resumed nor started again
+            raise
         return journal
 
     @classmethod
@@ -75,16 +80,31 @@ class Journal:
                 self._write_error = error
                 raise cannot_save(self._file.name, error) from None
 
+    @property
+    def is_cut_short(self) -> bool:
+        return self._write_error is not None
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether the file is gone from its folder, which may by now be another run's."""
+        if self._file is None:
+            return False
+        try:
+            return not os.path.samestat(os.fstat(self._file.fileno()), Path(self._file.name).stat())
+        except OSError:
+            return True
+
+    def check_folder(self) -> None:
+        if self.is_lost:
+            raise InconclusiveError(f"{self.folder} was deleted or replaced during the run")
+
     def close(self) -> None:
         if self._file:
             self._file.close()
 
 
 def cannot_save(path: object, error: OSError) -> InconclusiveError:
-    return InconclusiveError(
-        f"cannot write {path}: {error.strerror}. What was saved before is intact; "
-        "once that is mended, --resume continues the run"
-    )
+    return InconclusiveError(f"cannot write {path}: {error.strerror}")
 
 
 def events(folder: Path) -> Iterator[Event]:

@@ -4,20 +4,15 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from packaging.specifiers import SpecifierSet
-from packaging.version import InvalidVersion, Version
 from typing_extensions import Self
 
+from torch_conform.results.conditions import holds
 from torch_conform.results.patterns import matches
 from torch_conform.results.records import FAILURES, Result, Status
 from torch_conform.results.signature import has_signature
 
 FLAKY = "flaky"
 STATUSES = (*FAILURES, FLAKY, Status.SKIP)
-
-# Each condition is named after the field of the device's identity that it tests.
-VERSION_CONDITIONS = ("torch", "triton", "python")
-PATTERN_CONDITIONS = ("chip", "driver")
 
 
 @dataclass(frozen=True)
@@ -44,16 +39,17 @@ class KnownFailure:
         return Status.SKIP in self.statuses
 
     def applies_to(self, identity: Mapping[str, Any]) -> bool:
-        return all(_holds(key, wanted, identity) for key, wanted in self.conditions.items())
+        return all(holds(key, wanted, identity) for key, wanted in self.conditions.items())
 
     def has_expired(self, today: str) -> bool:
         return bool(self.expires) and self.expires < today
 
     def describes(self, failure: Result) -> bool:
         statuses = set(self.statuses) - {FLAKY} or {Status.FAIL}
-        return failure.status in statuses and (
-            not self.signatures or any(has_signature(failure.reason, s) for s in self.signatures)
-        )
+        return failure.status in statuses and self.matches_reason(failure.reason)
+
+    def matches_reason(self, reason: str) -> bool:
+        return not self.signatures or any(has_signature(reason, s) for s in self.signatures)
 
 
 @dataclass(frozen=True)
@@ -79,11 +75,22 @@ class Known:
     entries: tuple[KnownFailure, ...] = ()
     supported: Supported = field(default_factory=Supported)
     notes: tuple[str, ...] = ()  # on what could not be understood
+    #: Each file that says which devices it is for, with their names.
+    devices: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
     def __add__(self, other: "Known") -> "Known":
         ours, theirs = self.supported, other.supported
         supported = Supported(ours.ops + theirs.ops, ours.dtypes + theirs.dtypes)
-        return Known(self.entries + other.entries, supported, self.notes + other.notes)
+        notes, devices = self.notes + other.notes, self.devices + other.devices
+        return Known(self.entries + other.entries, supported, notes, devices)
+
+    def of_other_devices(self, name: str) -> list[str]:
+        """A sentence for each file that says that it is not for this device."""
+        return [
+            f"{source} holds the known failures of {' and '.join(names)}, not of {name}"
+            for source, names in self.devices
+            if name not in names
+        ]
 
     def to_json(self) -> dict[str, Any]:
         return {"entries": list(map(vars, self.entries)), "supported": asdict(self.supported)}
@@ -96,25 +103,3 @@ class Known:
 
 def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {k: tuple(value) if isinstance(value, list) else value for k, value in fields.items()}
-
-
-def _holds(key: str, wanted: str, identity: Mapping[str, Any]) -> bool:
-    if key == "tags":
-        return not device_tags(identity).isdisjoint(wanted.split(","))
-    actual = str(identity.get(key) or "")
-    if key in PATTERN_CONDITIONS:
-        return matches(wanted.lower(), actual.lower())
-    try:
-        # A vendor's '2.13.0a0+git1234' counts as 2.13.0.
-        return Version(actual).base_version in SpecifierSet(wanted)
-    except InvalidVersion:
-        return False
-
-
-def device_tags(identity: Mapping[str, Any]) -> set[str]:
-    """What disabled-tests files call this device."""
-    chip = str(identity.get("chip")).lower()
-    tags = {str(identity.get("name"))}
-    if chip.startswith("ascend"):
-        tags.add("910a" if chip.startswith(("ascend910a", "ascend910p")) else "a2")
-    return tags

@@ -1,33 +1,33 @@
 """Reads known-failure files: ours in TOML, and PyTorch's and Ascend's in JSON."""
 
 import gzip
+import re
 import zlib
 from collections.abc import Collection, Iterable
 from datetime import date
 from pathlib import Path
 from typing import Any
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
-
 from torch_conform.compat import tomllib
 from torch_conform.errors import UsageError, unknown
-from torch_conform.options import LEVELS, user_path
-from torch_conform.results import disabled_tests
+from torch_conform.options import LEVELS, unaliased, user_path
+from torch_conform.results import conditions, disabled_tests
 from torch_conform.results.known import (
-    PATTERN_CONDITIONS,
     STATUSES,
-    VERSION_CONDITIONS,
     Known,
     KnownFailure,
     Supported,
 )
 from torch_conform.results.records import Status
 from torch_conform.results.subjects import DTYPES
+from torch_conform.results.text import first_line
 
 FORMAT = 1
 SIZE_LIMIT = 64 * 2**20
 
-_CONDITIONS = (*VERSION_CONDITIONS, *PATTERN_CONDITIONS)
+# tomllib takes time and memory in the square of a key's parts. None of our keys has three.
+_KEY_PART = r"""[ \t]{0,99}(?:[\w-]+|"[^"\n]{0,99}"|'[^'\n]{0,99}')[ \t]*\."""
+_LONG_KEY = re.compile(rf"(?:^\[{{0,2}}|[\[{{,])(?:{_KEY_PART}){{100}}", re.MULTILINE | re.ASCII)
 _KEYS = ("pattern", "status", "reason", "signature", "link", "owner", "expires", "level")
 
 
@@ -56,23 +56,51 @@ def is_json(text: str, source: str) -> bool:
 def parse(text: str, source: str) -> Known:
     if is_json(text, source):
         return disabled_tests.parse(text, source)
-    try:
-        document = _Table(tomllib.loads(text), source, ("format", "known", "supported"))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UsageError(f"{source}: not valid TOML: {error}") from None
+    document = _Table(_toml(text, source), source, ("format", "device", "known", "supported"))
     if (version := document.values.get("format", FORMAT)) != FORMAT:
-        raise document.error(f"format {version!r}; this version reads `format = {FORMAT}`")
+        raise document.error(f"format {_shown(version)}; this version reads `format = {FORMAT}`")
     tables, supported = document.values.get("known", []), document.values.get("supported", {})
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise document.error("start each entry with [[known]], in double brackets")
     if not isinstance(supported, dict):
         raise document.error("write [supported] once, in single brackets")
-    entries = (
-        _entry(_Table(table, f"{source}, entry {number}", (*_KEYS, *_CONDITIONS)))
+    entries = tuple(
+        _entry(_Table(table, f"{source}, entry {number}", (*_KEYS, *conditions.KEYS)))
         for number, table in enumerate(tables, 1)
     )
     claims = _Table(supported, f"{source}, [supported]", ("ops", "dtypes"))
-    return Known(tuple(entries), Supported(claims.texts("ops"), claims.choices("dtypes", DTYPES)))
+    return Known(
+        entries,
+        Supported(claims.texts("ops"), claims.choices("dtypes", DTYPES)),
+        notes=tuple(
+            f"{entry.source} can never apply: no version is {key} = '{wanted}'"
+            for entry in entries
+            for key, wanted in entry.conditions.items()
+            if not conditions.can_hold(key, wanted)
+        ),
+        devices=((source, document.texts("device")),) * ("device" in document.values),
+    )
+
+
+def _toml(text: str, source: str) -> dict[str, Any]:
+    if long_key := _LONG_KEY.search(text):
+        line = text.count("\n", 0, long_key.end()) + 1
+        raise UsageError(f"{source}, line {line}: a key of more than 100 parts")
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        cause = str(error).partition("; use sys.")[0]
+        if "\\" in cause or "hex value" in cause:
+            cause += ". Write text that has backslashes in single quotes"
+        raise UsageError(f"{source}: not valid TOML: {cause}") from None
+
+
+def _shown(value: object) -> str:
+    """Python refuses to print a huge number, or a deep table."""
+    try:
+        return first_line(repr(value) if isinstance(value, list | dict | str) else str(value))
+    except (ValueError, RecursionError):
+        return "(too large to show)"
 
 
 class _Table:
@@ -101,7 +129,7 @@ class _Table:
         return "".join(self.texts(key, many=False))
 
     def choices(self, key: str, allowed: Collection[str], many: bool = True) -> tuple[str, ...]:
-        chosen = tuple(text.lower().removeprefix("torch.") for text in self.texts(key, many))
+        chosen = tuple(unaliased(text.lower()) for text in self.texts(key, many))
         for text in chosen:
             if text not in allowed:
                 raise self.error(unknown("dtype" if key == "dtypes" else key, text, allowed))
@@ -130,23 +158,18 @@ def _entry(table: _Table) -> KnownFailure:
 
 
 def _conditions(table: _Table) -> dict[str, str]:
-    conditions = {key: table.text(key) for key in _CONDITIONS if key in table.values}
-    for key in conditions.keys() & VERSION_CONDITIONS:
-        try:
-            SpecifierSet(conditions[key])
-        except InvalidSpecifier:
-            raise table.error(
-                f"{key} = '{conditions[key]}' is no version range; "
-                "write one like '>=2.11,<2.14' or '==2.13.*'"
-            ) from None
-    return conditions
+    found = {key: table.text(key) for key in conditions.KEYS if key in table.values}
+    for key, wanted in found.items():
+        if mistake := conditions.mistake_in(key, wanted):
+            raise table.error(first_line(mistake))
+    return found
 
 
 def _expiry(table: _Table) -> str:
     if "expires" not in table.values:
         return ""
-    given = table.values["expires"]
+    given = _shown(table.values["expires"]).strip("' ")
     try:
-        return date.fromisoformat(str(given).strip()[:10]).isoformat()
+        return date.fromisoformat(given[:10]).isoformat()
     except ValueError:
         raise table.error(f"expires = '{given}' should look like 2027-03-31") from None

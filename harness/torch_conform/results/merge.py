@@ -1,12 +1,13 @@
 """Joins the shards of one run, and says when two runs do not belong together."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from torch_conform.errors import UsageError
 from torch_conform.results.journal import Journal, read
+from torch_conform.results.known import Known
 from torch_conform.results.records import FAILURES
 from torch_conform.results.run import Run
 from torch_conform.results.text import first_line
@@ -33,11 +34,14 @@ def each_difference(
 def merge(folders: list[Path], out: Path) -> Journal:
     shards = [(folder, read(folder)) for folder in folders]
     _check_shards(shards)
+    # So that the order of the arguments decides nothing.
+    shards.sort(key=lambda shard: shard[1].header["selected"]["shard"] or [1])
     _check_alike(shards)
     runs = [run for _, run in shards]
     header = {key: value for key, value in runs[0].header.items() if key not in ("event", "format")}
     for part in ("arguments", "selected"):
         header[part] = header[part] | {"shard": None}
+    header["started"] = max(run.header["started"] for run in runs)  # entries expire by this day
     journal = Journal.create(out, **header)
     journal.add("device", identity=runs[0].identity)
     for run in runs:
@@ -46,7 +50,9 @@ def merge(folders: list[Path], out: Path) -> Journal:
     for file in runs[0].files:
         plans = [run.plan[file] for run in runs]
         names = sorted(name for plan in plans for name in plan.names)
-        journal.add("plan", file=file, names=names, digest=plans[0].digest)
+        journal.add(
+            "plan", file=file, names=names, digest=plans[0].digest, sources=plans[0].sources
+        )
     # Every shard reports a file's faults. The first that is recorded stands, so failures go first.
     results = [result for run in runs for result in run.results.values()]
     for result in sorted(results, key=lambda result: result.status not in FAILURES):
@@ -86,16 +92,33 @@ def _check_alike(shards: list[tuple[Path, Run]]) -> None:
                 raise UsageError(f"{folder} has {what} than {first_folder}: {difference}")
 
 
+def _code(run: Run) -> dict[str, list[str]]:
+    """Without folders, which may differ from one machine to the next."""
+    checksums = defaultdict(set)
+    for plan in run.plan.values():
+        for name, checksum in plan.sources.items():
+            checksums[f"the checksum of {Path(name).name}"].add(checksum)
+    return {name: sorted(each) for name, each in checksums.items()}
+
+
 _MUST_AGREE: dict[str, Callable[[Run], Mapping[str, Any]]] = {
     "another device or build": lambda run: run.identity,
     "another selection": lambda run: run.header["selected"] | {"shard": None},
     "other tests": lambda run: {f"the list in {f}": plan.digest for f, plan in run.plan.items()},
+    "other code": _code,
     "other known failures": lambda run: {
-        "known failures": {
-            pattern: [*entry.statuses, *entry.signatures]
-            for entry in run.known.entries
-            for pattern in entry.patterns
-        },
+        "known failures": _excuses(run.known),
         "supported": vars(run.known.supported),
     },
 }
+
+
+def _excuses(known: Known) -> dict[str, list[str]]:
+    """By pattern, all that can change a verdict."""
+    excuses = defaultdict(set)
+    for entry in known.entries:
+        terms = [*sorted(entry.statuses), *sorted(entry.signatures), entry.level, entry.expires]
+        terms += [f"{key} {wanted}" for key, wanted in sorted(entry.conditions.items())]
+        for pattern in entry.patterns:
+            excuses[pattern].add(", ".join(filter(None, terms)))
+    return {pattern: sorted(terms) for pattern, terms in excuses.items()}

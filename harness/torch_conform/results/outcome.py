@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing_extensions import Self
 
 from torch_conform.errors import ExitCode
+from torch_conform.results import fallbacks
 from torch_conform.results.records import Result, Status, file_of
 from torch_conform.results.run import Run, Verdict
 from torch_conform.results.text import counted
@@ -49,7 +50,14 @@ def _conclude(run: Run, verdicts: list[Verdict], counts: Counter[Status]) -> tup
     files = set(run.files)
     if not any(_is_a_test_that_ran(verdict.result, files) for verdict in verdicts):
         return ExitCode.INCONCLUSIVE, "no test ran"
+    if run.header["selected"]["no_fallback"] and _might_have_missed_fallbacks(run):
+        return ExitCode.INCONCLUSIVE, fallbacks.refusal(fallbacks.NEVER_HEARD)
     return ExitCode.OK, "every result is as expected"
+
+
+def _might_have_missed_fallbacks(run: Run) -> bool:
+    visible = run.circumstances.get("capabilities", {}).get(fallbacks.VISIBLE)
+    return visible == fallbacks.NEVER_HEARD and not fallbacks.totals(run.results.values())
 
 
 def _is_a_test_that_ran(result: Result, files: set[str]) -> bool:

@@ -9,6 +9,7 @@ from typing import Generic, TypeVar
 _WORD = re.compile(r"[\w.]+")
 _WHOLE_WORD = re.compile(r"(?<![\w.*])[\w.]+(?![\w.*])")
 _WILDCARD = re.compile(r"(?<!\\)\*")
+_ESCAPES = str.maketrans({"\b": r"\b", "\f": r"\f", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
 
 T = TypeVar("T")
 
@@ -37,12 +38,13 @@ def literal(test_id: str) -> str:
 
 
 def has_wildcard(pattern: str) -> bool:
-    return len(_parts(pattern)) > 1
+    return len(_parts(_as_ids_are_spelt(pattern))) > 1
 
 
-def with_slashes(pattern: str) -> str:
-    """The pattern with its path as ids spell it, though it was typed as on Windows."""
-    path, separator, rest = re.split(r"(::|\[|$)", pattern, maxsplit=1)
+@lru_cache(maxsize=2**16)
+def _as_ids_are_spelt(pattern: str) -> str:
+    """With slashes for the backslashes of a Windows path, even those that TOML took for escapes."""
+    path, separator, rest = re.split(r"(::|\[|$)", pattern.translate(_ESCAPES), maxsplit=1)
     return re.sub(r"[\\/]+", "/", path) + separator + rest
 
 
@@ -53,6 +55,10 @@ def _parts(pattern: str) -> list[str]:
 
 def matches_id(pattern: str, test_id: str) -> bool:
     """The pattern may leave out leading folders, then the file and the class, unless `./` leads."""
+    return any(_matches_id(each, test_id) for each in {pattern, _as_ids_are_spelt(pattern)})
+
+
+def _matches_id(pattern: str, test_id: str) -> bool:
     parts = _parts(pattern)
     # A pattern for all of a file's tests must not excuse the file's failing to import.
     if not parts[-1] and "::" not in test_id:
@@ -64,11 +70,15 @@ def matches_id(pattern: str, test_id: str) -> bool:
     return any(_has_in_order(parts, test_id[start:]) for start in starts)
 
 
+def _words(pattern: str) -> list[str]:
+    return _WHOLE_WORD.findall(_as_ids_are_spelt(pattern).removeprefix("./"))
+
+
 class PatternIndex(Generic[T]):
     """Finds an id's patterns by its words, so that thousands of them cost no more than a few."""
 
     def __init__(self, pairs: Iterable[tuple[str, T]]) -> None:
-        rows = [(p, value, _WHOLE_WORD.findall(p.removeprefix("./"))) for p, value in pairs]
+        rows = [(pattern, value, _words(pattern)) for pattern, value in pairs]
         uses = Counter(word for *_, words in rows for word in words)
         self._by_word: dict[str, list[tuple[int, str, T]]] = defaultdict(list)
         for order, (pattern, value, words) in enumerate(rows):

@@ -40,6 +40,11 @@ class Result:
     xfail: str = ""  # why the test's own source expects it to fail
     facts: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def other_failures(self) -> list[str]:
+        """The reasons that `reason` leaves out: of further subtests, or of the tear-down."""
+        return list(self.facts.get("other_failures", ()))
+
     def to_json(self) -> dict[str, Any]:
         """Leaves out what is empty: most results are a bare pass."""
         return {name: value for name in _RESULT_FIELDS if (value := getattr(self, name))}

@@ -16,6 +16,8 @@ Event = dict[str, Any]
 class FilePlan:
     names: list[str]  # those of this shard
     digest: str  # of the names in all shards
+    #: The checksum of a user's file, and of each module of theirs that it imports.
+    sources: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,9 @@ class Run:
             case "known_failures":
                 self.judge_by(Known.from_json(event))
             case "plan":
-                self.plan[event["file"]] = FilePlan(event["names"], event["digest"])
+                self.plan[event["file"]] = FilePlan(
+                    event["names"], event["digest"], event.get("sources", {})
+                )
             case "result":
                 # A file that is split can have the same fault in several processes.
                 result = Result.from_json(event["result"])

@@ -26,6 +26,7 @@ class Opened:
     isolation: str
     notes: list[str]
     default_jobs: int
+    is_exclusive: bool
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class _Agent:
         # A Dask worker that was not pinned to a card sees them all.
         self._card, self._peers = machine.cards[position % len(machine.cards)], peers
         jobs = max(1, machine.default_jobs() // peers)
-        yield Opened(machine.report, machine.isolation, machine.notes, jobs)
+        yield Opened(machine.report, machine.isolation, machine.notes, jobs, machine.is_exclusive)
 
     def work(self, work: Callable[..., Iterator[Any]], share: float, *args: Any) -> Iterator[Any]:
         seat = Seat((self._card,), share / self._peers)

@@ -4,6 +4,7 @@ import os
 import re
 
 _KEPT_BYTES = 8_000
+_MOST_MATCHES = 2_000
 _HARNESS_FRAME = re.compile(
     r'  File ".*/(_pytest|pluggy|torch_conform/worker|unittest)/'
     r'|  File "(<frozen|<string>", line 1 in <module>|.*/runpy\.py)'
@@ -18,6 +19,10 @@ class Capture:
         self.descriptor = descriptor
         self._head = self._tail = b""
         self._size = 0
+        #: Lines that match it are kept too, from anywhere in the output.
+        self.wanted: re.Pattern[str] | None = None
+        self._matches: list[str] = []
+        self._open_line = ""
 
     def read(self) -> bool:
         """Returns False once every writer has gone."""
@@ -29,7 +34,23 @@ class Capture:
         room = _KEPT_BYTES - len(self._head)
         self._head += chunk[:room]
         self._tail = (self._tail + chunk[room:][-_KEPT_BYTES:])[-_KEPT_BYTES:]
+        if self.wanted:
+            self._search(self.wanted, chunk.decode(errors="replace"))
         return bool(chunk)
+
+    def _search(self, wanted: re.Pattern[str], text: str) -> None:
+        *lines, rest = (self._open_line + text).split("\n")
+        self._open_line = rest[-_KEPT_BYTES:]
+        for line in filter(wanted.search, (line[-_KEPT_BYTES:] for line in lines)):
+            # Whether a message comes again matters, but not how often.
+            if len(self._matches) < _MOST_MATCHES and self._matches.count(line) < 2:
+                self._matches.append(line)
+
+    def take_matches(self) -> list[str]:
+        if self.wanted:
+            self._search(self.wanted, "\n")
+        matches, self._matches = self._matches, []
+        return matches
 
     def take(self) -> str:
         left_out = self._size - len(self._head) - len(self._tail)

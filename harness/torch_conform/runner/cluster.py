@@ -155,6 +155,7 @@ class Cluster:
         self.cards = list(usable)
         first = usable[self.cards[0]]
         self.report, self.isolation = first.report, first.isolation
+        self.is_exclusive = any(opened.is_exclusive for opened in usable.values())
         self._default_jobs = sum(opened.default_jobs for opened in usable.values())
         for card, answer in enumerate(answers):
             name = self.card_name(card)

@@ -9,12 +9,13 @@ from functools import partial
 from torch_conform.errors import InconclusiveError, UsageError
 from torch_conform.report.digest import device_line
 from torch_conform.report.progress import Progress
-from torch_conform.results import known_files
+from torch_conform.results import fallbacks, known_files, sources
 from torch_conform.results.journal import Journal
 from torch_conform.results.known import Known
 from torch_conform.results.merge import differences
 from torch_conform.results.records import FAILURES, Result, Status
 from torch_conform.results.run import Rerun
+from torch_conform.results.subjects import DTYPES
 from torch_conform.results.text import counted
 from torch_conform.runner import plan, rerun, supervise
 from torch_conform.runner.batch import Batch, FileRunner
@@ -46,11 +47,11 @@ def probe_capabilities(site: Site, scheduler: Scheduler, names: list[str]) -> di
         found.update(site.stream(supervise.probe, seat, group))
 
     # Compiling takes seconds, and the rest next to nothing.
-    compilers = [
-        [name for name in names if name.startswith(kind)] for kind in ("compile", "triton")
-    ]
-    others = [name for name in names if not any(name in group for group in compilers)]
-    scheduler.run(Call(partial(probe, group)) for group in (*compilers, others) if group)
+    apart = [[name for name in names if name.startswith(kind)] for kind in ("compile", "triton")]
+    # A back end may announce only the first fallback of a process.
+    apart.append([name for name in names if name == fallbacks.VISIBLE])
+    others = [name for name in names if not any(name in group for group in apart)]
+    scheduler.run(Call(partial(probe, group)) for group in (*apart, others) if group)
     return {name: found[name] for name in names}
 
 
@@ -87,7 +88,7 @@ class _Controller:
         circumstances = {"cards": len(site.cards), "isolation": site.isolation}
         self._journal.add("circumstances", circumstances=circumstances)
         self._progress.say(f"Device: {device_line(identity)}")
-        for text in (*site.notes, *known.notes):
+        for text in (*site.notes, *known.notes, *known.of_other_devices(identity["name"])):
             self._recorder.note(text)
 
     def list_tests(self) -> list[plan.ListedFile]:
@@ -127,7 +128,14 @@ class _Controller:
             self._recorder.record(listing.fault)
         if not earlier:
             names = [test.name for test in ours.values()]
-            self._journal.add("plan", file=file.id, names=names, digest=listing.digest)
+            code = [] if file.shipped else listing.sources or [file.id]
+            self._journal.add(
+                "plan",
+                file=file.id,
+                names=names,
+                digest=listing.digest,
+                sources=sources.checksums(code, self._request.setup.directory),
+            )
         self._recorder.max_failures = max(self._recorder.max_failures, listing.max_failures)
         return [test for id, test in ours.items() if id not in self._run.results]
 
@@ -198,11 +206,17 @@ class _Controller:
         report = self._site.report
         needs = {test.needs for file in files for test in file.tests}
         wanted = {name for each in needs for name in each.capabilities} | {*report.declared}
+        # An operator's test may ask for any dtype, and a probe's fallback must not be the test's.
+        wanted |= {*DTYPES} if report.fallback_wording else set()
+        wanted |= {fallbacks.VISIBLE} if self._request.filter.selection.no_fallback else set()
         names = [name for name in report.capabilities if name in wanted]
         probed = probe_capabilities(self._site, self._scheduler, names)
         known = self._run.circumstances.get("capabilities", {})
         found = {name: why_not or True for name, why_not in probed.items()}
         self._journal.add("circumstances", circumstances={"capabilities": known | found})
+        why = self._request.filter.selection.no_fallback and probed[fallbacks.VISIBLE]
+        if why and why != fallbacks.NEVER_HEARD:
+            raise InconclusiveError(fallbacks.refusal(why))
         for name in report.declared:
             if probed[name]:
                 reason = f"the device must have {name}, but {probed[name]}"

@@ -1,6 +1,7 @@
 """Starts workers through the fork server, and talks to them with the clock in hand."""
 
 import os
+import re
 import select
 import signal
 import socket
@@ -32,6 +33,8 @@ _SETTINGS = {
     "PYTHONIOENCODING": "utf-8:backslashreplace",
     # It could narrow a run, and leave no trace of that in the report.
     "PYTEST_ADDOPTS": "",
+    # It would remove each `assert` that pytest does not rewrite, such as a helper's.
+    "PYTHONOPTIMIZE": "",
 }
 
 
@@ -155,6 +158,9 @@ class Worker:
         with suppress(OSError):  # the next `receive` says why
             self._channel.send(message)
 
+    def listen_for(self, wording: str) -> None:
+        self._output.wanted = re.compile(wording, re.IGNORECASE)
+
     def take_output(self) -> str:
         self._stacks.take()  # any there are those of a child that the test let crash
         return printable(self._output.take())
@@ -174,6 +180,9 @@ class Worker:
                 self._output.read()
                 if isinstance(message, ConformError):
                     raise message
+                if isinstance(message, protocol.ReadPrinted):
+                    self.send(self._output.take_matches())
+                    continue
                 return message
             if self._lease.fileno() in ready:
                 raise self._ended()

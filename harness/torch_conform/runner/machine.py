@@ -16,6 +16,8 @@ from torch_conform.worker import protocol
 
 Arguments = ParamSpec("Arguments")
 Item = TypeVar("Item")
+# A driver may make it wait for the card, and not refuse it.
+_SECONDS_FOR_A_SECOND_PROCESS = 90
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,10 @@ class CardFault(Exception):
     """A fresh process could not use its card."""
 
 
+class WrongCardFault(CardFault):
+    """It was led to another card than its own."""
+
+
 class Site(Protocol):
     """Where work runs: this machine, or a cluster of them."""
 
@@ -65,6 +71,8 @@ class Site(Protocol):
     notes: list[str]
     #: Whether work sees the controller's own objects, so that idle workers can take some of it.
     is_local: bool
+    #: Whether a card serves only one process at a time.
+    is_exclusive: bool
 
     def default_jobs(self) -> int: ...
 
@@ -93,6 +101,7 @@ class Machine:
         self.stop = stop
         self._choice = setup.choice
         self._pins: dict[int, dict[str, str]] = {}
+        self.is_exclusive = False
         self._launcher: Launcher | None = None
         self.waiting_room = WaitingRoom()
         self._cores = resources.cores()
@@ -112,6 +121,10 @@ class Machine:
         if obstacle or self._setup.isolation == "exec":
             self._launch(None)
             self._survey_until_a_card_works()
+        self.notes += self.report.notes
+        if self.is_exclusive:
+            self.waiting_room.close()  # a file may take the card when it is imported
+            self.notes.append("a card serves one process at a time, so each gets one worker")
         if obstacle and self._setup.isolation == "fork":
             raise UsageError(f"--isolation fork is not safe here, because {obstacle}")
         if obstacle and self._setup.isolation == "auto":
@@ -123,8 +136,7 @@ class Machine:
             try:
                 self._launch(protocol.WarmUp(self._choice, modules))
                 self._survey_until_a_card_works()
-                if len(self._pins) > 1:  # the back end may have counted its cards on import
-                    self.start_worker(protocol.Probe(()), Seat((self.cards[0],))).close()
+                self._check_pinning()
             except CannotForkError as error:
                 obstacle = str(error)
             except CardFault as error:
@@ -132,6 +144,16 @@ class Machine:
             else:
                 return None
         return obstacle
+
+    def _check_pinning(self) -> None:
+        """The back end may have counted its cards on import. Then all workers get the first."""
+        if len(self._pins) > 1:
+            try:
+                self.start_worker(protocol.Probe(()), Seat((self.cards[-1],))).close()
+            except WrongCardFault:
+                raise
+            except CardFault:
+                pass  # that card's own trouble, for which the scheduler will retire it
 
     def _launch(self, warm_up: protocol.WarmUp | None) -> None:
         self.close()
@@ -159,13 +181,27 @@ class Machine:
         with self._spawn(protocol.Assignment(task, self._choice)) as worker:
             self._pins = self._answer(worker).pins
             self.report: protocol.DeviceReport = self._answer(worker)
+            if self.report.identity["type"] == "cpu" or self._can_start_on(position):
+                return
+        # It refused a second process. If it serves one now, that is its mode and no fault.
+        self.is_exclusive = self._can_start_on(position)
+
+    def _can_start_on(self, position: int) -> bool:
+        card = list(self._pins)[position]
+        with self._spawn(protocol.Assignment(protocol.Probe(()), self._choice, (card,))) as worker:
+            try:
+                self._answer(worker, min(self.limits.starting, _SECONDS_FOR_A_SECOND_PROCESS))
+            except InconclusiveError:
+                self.stop.check()
+                return False
+        return True
 
     def _only_answer(self, task: protocol.Task) -> Any:
         with self._spawn(protocol.Assignment(task, self._choice)) as worker:
             return self._answer(worker)
 
-    def _answer(self, worker: Worker) -> Any:
-        limit = self.limits.starting
+    def _answer(self, worker: Worker, limit: float | None = None) -> Any:
+        limit = limit or self.limits.starting
         try:
             return worker.receive(limit, f"it did not start within {limit:g} s")
         except WorkerLost as lost:
@@ -184,18 +220,28 @@ class Machine:
         pins = [self._pins[card] for card in seat.cards]
         pin = {variable: ",".join(each[variable] for each in pins) for variable in pins[0]}
         threads = max(1, int(self._cores * seat.share_of_cores))
-        worker = self._spawn(protocol.Assignment(task, self._choice, seat.cards, pin, threads))
+        ids = tuple(map(self.report.card_ids.get, seat.cards))
+        worker = self._spawn(
+            protocol.Assignment(
+                task, self._choice, seat.cards, pin, threads, ids, self.is_exclusive
+            )
+        )
+        if self.report.fallback_wording:
+            worker.listen_for(self.report.fallback_wording)
         try:
             self._answer(worker)
         except BaseException as error:
             worker.close()
+            if isinstance(error, protocol.WrongCardError):
+                raise WrongCardFault(str(error)) from None
             if isinstance(error, InconclusiveError) and error is not self.stop.reason:
                 raise CardFault(str(error)) from None
             raise
         return worker
 
     def default_jobs(self) -> int:
-        return resources.default_jobs(len(self.cards), self.report.memory)
+        jobs = resources.default_jobs(len(self.cards), self.report.memory)
+        return min(jobs, len(self.cards)) if self.is_exclusive else jobs
 
     def card_name(self, card: int) -> str:
         return f"card {card}"

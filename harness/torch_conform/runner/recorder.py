@@ -59,6 +59,7 @@ class Recorder:
         name = re.sub(r"[^\w-]+", ".", file_of(result.id).removesuffix(".py"), flags=re.ASCII)
         path = self._journal.folder / "logs" / f"{name.strip('.')[-200:]}.log"
         heading = f"=== {result.id}: {result.status} {result.reason}"
+        self._journal.check_folder()
         try:
             path.parent.mkdir(exist_ok=True)
             with path.open("a", encoding="utf-8") as log:
@@ -74,6 +75,6 @@ class Recorder:
             if self._journal.folder is None or started < self._next_report:
                 return
             outcome = Outcome.of(self._journal.run)
-        write_reports(Digest.of(outcome), self._journal.folder)
+        write_reports(Digest.of(outcome), self._journal.folder, self._journal.check_folder)
         pause = (time.monotonic() - started) * _TIME_RUNNING_PER_TIME_REPORTING
         self._next_report = time.monotonic() + max(_FEWEST_SECONDS_BETWEEN_REPORTS, pause)

@@ -33,8 +33,12 @@ def most_telling(failures: Sequence[Result], limit: int) -> list[Result]:
         kind = file_of(result.id), re.sub(r"\d+", "", result.reason)[:60]
         seen[kind] += 1
         ranks[result.id] = seen[kind]
-    worth_it = [result for result in failures if result.status is not Status.UNSUPPORTED]
+    worth_it = [result for result in failures if not _is_certain(result)]
     return sorted(worth_it, key=lambda result: ranks[result.id])[:limit]
+
+
+def _is_certain(failure: Result) -> bool:
+    return failure.status is Status.UNSUPPORTED or bool(failure.facts.get("only_fell_back"))
 
 
 class Diagnosis(Job):

@@ -8,6 +8,8 @@ import psutil
 
 HOST_MEMORY_PER_WORKER = 3 * 2**30
 CARD_MEMORY_PER_WORKER = 4 * 2**30
+# A process costs a driver its own threads, queues and context, and a run gains little from more.
+MOST_WORKERS_ON_CARDS = 32
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -32,6 +34,7 @@ def default_jobs(cards: int, card_memory: int | None) -> int:
     limits = [max(cores(), cards), free_memory() // HOST_MEMORY_PER_WORKER]
     if card_memory:
         limits.append(cards * max(1, card_memory // CARD_MEMORY_PER_WORKER))
+        limits.append(max(cards, MOST_WORKERS_ON_CARDS))
     return max(1, min(limits))
 
 

@@ -45,7 +45,7 @@ class Call(Job):
 
 class Scheduler:
     def __init__(self, site: Site, slots: int, stop: Stop, note: Callable[[str], None]) -> None:
-        self.slots = slots
+        self.slots = slots = min(slots, len(site.cards)) if site.is_exclusive else slots
         self._site = site
         self._stop = stop
         self._note = note

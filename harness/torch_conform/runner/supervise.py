@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from torch_conform.errors import InconclusiveError
 from torch_conform.results.records import Result, Status
-from torch_conform.results.text import first_line
+from torch_conform.results.text import first_line, head_and_tail
 from torch_conform.runner.capture import last_place_in
 from torch_conform.runner.launch import Worker, WorkerLost
 from torch_conform.runner.machine import Machine, Seat
@@ -122,11 +122,11 @@ def _run_queue(
         finished = _run_one(machine, worker, file, step)
         if finished.fault:
             yield finished.fault
-        if not following and not finished.spent:
+        if (finished.is_last or not following) and not finished.spent:
             # Before the last result, so that a run killed now cannot forget a fault at exit.
             yield from _await_exit(machine, worker, file)
         yield finished.result
-        test = None if finished.spent else following
+        test = None if finished.spent or finished.is_last else following
 
 
 def _take(queue: deque[protocol.PlannedTest]) -> protocol.PlannedTest | None:
@@ -183,7 +183,10 @@ def _await_exit(machine: Machine, worker: Worker, file: protocol.SourceFile) -> 
     limit = machine.limits.exiting
     try:
         while True:
-            worker.receive(limit, f"no end after {limit:g} s")
+            message = worker.receive(limit, f"no end after {limit:g} s")
+            if isinstance(message, protocol.Failing):
+                reason = first_line(f"after its tests had ended, {message.reason}")
+                yield Result(file.id, Status.FAIL, reason, detail=head_and_tail(message.reason))
     except WorkerLost as lost:
         if lost.exit_code != 0:
             yield _result_of(lost, file.id, file, worker, "at exit, after its tests had ended, ")

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, UntypedStorage
-from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+from torch.utils import backend_registration
 
 from torch_conform.sim import autocast, memory, recurrent
 from torch_conform.sim.catalogue import chosen_faults
@@ -35,6 +35,8 @@ _libraries: list[torch.library.Library] = []
 
 def register(name: str = "sim", module: SimModule | None = None) -> None:
     """Makes `torch.device(name)` this device, and `torch.<name>` its module."""
+    if not hasattr(backend_registration, "_setup_privateuseone_for_python_backend"):
+        raise RuntimeError(f"torch {torch.__version__} cannot have a back end written in Python")
     taken = torch._C._get_privateuse1_backend_name()
     if _libraries and taken == name:
         return
@@ -44,7 +46,7 @@ def register(name: str = "sim", module: SimModule | None = None) -> None:
             "(TORCH_DEVICE_BACKEND_AUTOLOAD=0 stops torch from loading an installed one)"
         )
     plant(chosen_faults())
-    _setup_privateuseone_for_python_backend(name, module or SimModule(name))
+    backend_registration._setup_privateuseone_for_python_backend(name, module or SimModule(name))
     memory.stand_in_for_the_allocator()
     aten, everything = _library("aten"), _library("_")
     for operator, kernel in _kernels().items():

@@ -11,7 +11,7 @@ import torch
 
 from torch_conform.device.capabilities import dtype_name
 from torch_conform.errors import UsageError, unknown
-from torch_conform.options import LEVELS, Selection
+from torch_conform.options import LEVELS, Selection, unaliased
 from torch_conform.testing import upstream
 from torch_conform.testing.case import TestCase
 from torch_conform.testing.marks import MARKS, dtypes_of, level_of, ops_of
@@ -90,9 +90,7 @@ class Collection:
 
 def named_dtype(name: str) -> torch.dtype:
     dtypes = {key: value for key, value in vars(torch).items() if isinstance(value, torch.dtype)}
-    dtypes |= {"fp16": torch.float16, "bf16": torch.bfloat16}
-    dtypes |= {"fp32": torch.float32, "fp64": torch.float64}
-    if name not in dtypes:
+    if (name := unaliased(name)) not in dtypes:
         raise UsageError(unknown("dtype", name, dtypes))
     return dtypes[name]
 

@@ -6,9 +6,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from torch_conform.device import settings
-from torch_conform.device.adapter import Adapter
+from torch_conform.device import builds, settings
+from torch_conform.device.target import Target
+from torch_conform.results.patterns import matches
 from torch_conform.testing.flags import variable_setting
+from torch_conform.testing.variable_writers import VariableWriters
 
 # torch and Triton set these for themselves on first use.
 _VOLATILE_VARIABLES = (
@@ -20,8 +22,10 @@ _VOLATILE_VARIABLES = (
 
 
 class StateGuard:
-    def __init__(self, adapter: Adapter) -> None:
+    def __init__(self, target: Target) -> None:
+        adapter = target.adapter
         self._volatile = {*_VOLATILE_VARIABLES, *adapter.volatile_variables}
+        self._writers = VariableWriters(builds.back_end_packages(adapter, target.choice))
         own = [*adapter.precision_flags(), *adapter.determinism_flags()]
         every = (*settings.GENERAL, *settings.PRECISION, *own)
         self._settings = list({setting.name: setting for setting in every}.values())
@@ -29,8 +33,9 @@ class StateGuard:
     @contextmanager
     def watching(self, culprit: str) -> Iterator[None]:
         before, variables = settings.snapshot(self._settings), _raw_environment()
-        yield
-        before += self._changed_variables(variables)
+        with self._writers.noting() as is_the_back_ends:
+            yield
+        before += self._changed_variables(variables, is_the_back_ends)
         changed = [(s, old, new) for s, old in before if (new := s.read()) != old]
         if not changed:
             return
@@ -44,11 +49,18 @@ class StateGuard:
         if blamed:
             pytest.fail(f"{culprit} left state changed: {'; '.join(blamed)}", pytrace=False)
 
-    def _changed_variables(self, before: dict[bytes, bytes]) -> settings.Snapshot:
+    def _changed_variables(
+        self, before: dict[bytes, bytes], is_the_back_ends: dict[str, bool]
+    ) -> settings.Snapshot:
         if (now := _raw_environment()) == before:
             return []
         changed = {os.fsdecode(name) for name, _ in before.items() ^ now.items()}
-        blamed = sorted(name for name in changed - self._volatile if not _is_inductors_own(name))
+        blamed = sorted(
+            name
+            for name in changed
+            if not (is_the_back_ends.get(name) or _is_inductors_own(name))
+            and not any(matches(pattern, name) for pattern in self._volatile)
+        )
         old = {os.fsdecode(k): os.fsdecode(v) for k, v in before.items()} if blamed else {}
         return [(variable_setting(name), old.get(name)) for name in blamed]
 

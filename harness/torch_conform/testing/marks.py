@@ -8,7 +8,7 @@ import torch
 
 from torch_conform.device.capabilities import DTYPES, dtype_name
 from torch_conform.errors import unknown
-from torch_conform.options import LEVELS
+from torch_conform.options import LEVELS, unaliased
 from torch_conform.results.records import Needs
 
 _NEEDS = pytest.StashKey[Needs]()
@@ -46,7 +46,7 @@ def requires(
     """
     if not all(isinstance(capability, str | torch.dtype) for capability in capabilities):
         raise TypeError("requires() takes capabilities, such as @requires('float64')")
-    names = [dtype_name(c) if isinstance(c, torch.dtype) else c for c in capabilities]
+    names = [dtype_name(c) if isinstance(c, torch.dtype) else unaliased(c) for c in capabilities]
     names += ["collectives"] if ranks > 1 else []
     return pytest.mark.conform_requires(Needs(tuple(names), cards, ranks, memory_gb, whole_card))
 

@@ -36,7 +36,8 @@ def classify(error: BaseException, test_file: Path, adapter: Adapter) -> tuple[S
         return Status.CRASH, first_line(message)
     if isinstance(error, AssertionError | pytest.fail.Exception) and message:
         return Status.FAIL, first_line(message)
-    reason = first_line(f"{type(error).__name__}: {message}".removesuffix(": "))
+    summary = adapter.summarize_error(message)
+    reason = first_line(f"{type(error).__name__}: {summary}".removesuffix(": "))
     says_unsupported = (
         (isinstance(error, RuntimeError | TypeError) and _UNSUPPORTED.search(message))
         # A back end may have an exception of its own for this.
@@ -62,3 +63,8 @@ def _raised_in(error: BaseException, file: Path) -> bool:
     code = last.tb_frame.f_code
     by_statement = code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
     return by_statement and code.co_filename == str(file)
+
+
+def skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
+    text = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
+    return text.removeprefix("Skipped").removeprefix(":").strip() or "no reason given"

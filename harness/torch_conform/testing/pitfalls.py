@@ -1,6 +1,5 @@
 """Ways in which a test would pass without having tested the device."""
 
-import inspect
 import unittest
 
 import pytest
@@ -8,18 +7,6 @@ import torch
 
 from torch_conform.testing import upstream
 from torch_conform.testing.case import TestCase
-
-
-def refuse_a_body_that_never_runs(item: pytest.Item) -> None:
-    if not isinstance(item, pytest.Function):
-        return
-    body, cls = inspect.unwrap(item.obj), item.cls or object
-    # pytest itself refuses a plain function that is async, unless a plugin runs it.
-    never_awaited = issubclass(cls, unittest.TestCase) and not issubclass(
-        cls, unittest.IsolatedAsyncioTestCase
-    )
-    if inspect.isgeneratorfunction(body) or (never_awaited and inspect.iscoroutinefunction(body)):
-        pytest.fail("a test with `yield` or `async def` would pass without running", pytrace=False)
 
 
 def skip_if_given_another_device(item: pytest.Item, device: torch.device) -> None:

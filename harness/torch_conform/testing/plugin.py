@@ -5,7 +5,6 @@ bare pytest. The report of a phase that raised gains `conform_status` and `confo
 """
 
 import random
-import re
 import warnings
 import zlib
 from collections.abc import Generator
@@ -24,6 +23,8 @@ from torch_conform.results import facts
 from torch_conform.results.text import describe, first_line
 from torch_conform.testing import fixtures, pitfalls, upstream
 from torch_conform.testing.collection import Collection
+from torch_conform.testing.empty_bodies import EmptyBodies
+from torch_conform.testing.fallback_plugin import FallbackPlugin
 from torch_conform.testing.guard import StateGuard
 from torch_conform.testing.marks import needs_of
 from torch_conform.testing.outcomes import DeviceFaultError, classify
@@ -39,24 +40,31 @@ class DevicePlugin:
         self._target = target
         self._selection = selection
         self._collection = Collection(selection)
-        self._guard = StateGuard(target.adapter)
+        self._empty_bodies = EmptyBodies()
+        self._guard = StateGuard(target)
         self._watched: set[pytest.Item | pytest.Class] = set()
         #: Why the device can no longer be used in this process.
         self.device_fault: str | None = None
-        #: Back ends warn of each fallback only once, so only a new process shows the next one.
-        self.has_refused_a_fallback = False
-        if selection.no_fallback and not target.adapter.fallback_warning:
+        watch = target.fallbacks
+        self._fallbacks = FallbackPlugin(watch, selection.no_fallback) if watch else None
+        if selection.no_fallback and not watch:
             raise UsageError(f"--no-fallback: the {target.adapter.name} adapter cannot see one")
         upstream.restrict_to(target.adapter.device_type)
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.pluginmanager.register(self._collection, "torch-conform-collection")
         config.pluginmanager.register(fixtures, "torch-conform-fixtures")
+        config.pluginmanager.register(self._empty_bodies, "torch-conform-empty-bodies")
+        if self._fallbacks:
+            config.pluginmanager.register(self._fallbacks, "torch-conform-fallbacks")
         # An assertion that fails in a thread would otherwise be a warning beside a pass.
         in_a_thread = pytest.PytestUnhandledThreadExceptionWarning
         config.addinivalue_line("filterwarnings", f"error::pytest.{in_a_thread.__name__}")
         if not config.pluginmanager.has_plugin("warnings"):
             warnings.simplefilter("error", in_a_thread)
+        # So would one that fails in a finalizer.
+        in_a_finalizer = "(?s).*AssertionError:pytest.PytestUnraisableExceptionWarning"
+        config.addinivalue_line("filterwarnings", f"error:{in_a_finalizer}")
 
     def pytest_collection_finish(self) -> None:
         upstream.finish_set_up()
@@ -65,7 +73,8 @@ class DevicePlugin:
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         facts.take()
         self._check_needs(item)
-        pitfalls.refuse_a_body_that_never_runs(item)
+        if self._fallbacks:
+            self._fallbacks.begin(item)
         yield
         pitfalls.skip_if_given_another_device(item, self._target.device)
         self._watch(item)
@@ -119,9 +128,6 @@ class DevicePlugin:
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
         __tracebackhide__ = True
         device = self._target.device
-        if self._selection.no_fallback:
-            # As an error, it has the stack of the call. pytest restores the filters afterwards.
-            warnings.filterwarnings("error", f"(?s).*(?:{self._target.adapter.fallback_warning})")
         if pitfalls.may_ignore_the_device(item, device):
             with upstream.DeviceWatch(device) as watch:
                 yield
@@ -162,6 +168,11 @@ class DevicePlugin:
             item.session._setupstate.teardown_exact(item.parent)  # type: ignore[arg-type]
         except (Exception, pytest.fail.Exception, BaseExceptionGroup) as error:
             item.stash[_OWN_TEARDOWN_ERROR] = error
+        try:
+            if self._fallbacks:
+                self._fallbacks.end(has_failed=_OWN_TEARDOWN_ERROR in item.stash)
+        except pytest.fail.Exception as refusal:
+            item.stash.setdefault(_OWN_TEARDOWN_ERROR, refusal)
 
     def _check_health(self) -> None:
         __tracebackhide__ = True
@@ -170,7 +181,7 @@ class DevicePlugin:
             # An error that is still pending belongs to this test, which has failed already.
             self._target.synchronize()
         except Exception as error:
-            late_error = describe(error)
+            late_error = self._target.adapter.summarize_error(describe(error))
         if problem := self._target.health_problem():
             self.device_fault = first_line(late_error or problem)
             raise DeviceFaultError(f"the test left the device unusable: {self.device_fault}")
@@ -182,8 +193,6 @@ class DevicePlugin:
         report = yield
         if call.excinfo and not call.excinfo.errisinstance(pytest.skip.Exception):
             item.stash[_FAILED] = True
-            if call.excinfo.errisinstance(Warning) and self._note_fallback(str(call.excinfo.value)):
-                self.has_refused_a_fallback = True
             report.conform_status, report.conform_reason = map(
                 str, classify(call.excinfo.value, item.path, self._target.adapter)
             )
@@ -199,17 +208,6 @@ class DevicePlugin:
                 (str(item.path), 0, item.stash[_SKIP_REASON]),
             )
         return report
-
-    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage) -> None:
-        self._note_fallback(str(warning_message.message))
-
-    def _note_fallback(self, warning: str) -> bool:
-        pattern = self._target.adapter.fallback_warning
-        if not pattern or not re.search(pattern, warning):
-            return False
-        operator = re.search(r"\w+::[\w.]*\w", warning)
-        facts.label(f"{operator[0] if operator else 'an operator'} {facts.FELL_BACK}")
-        return True
 
 
 def seed_for(item: pytest.Item, run_seed: int) -> int:

@@ -112,6 +112,7 @@ def _adopt_facts(rank: RankProcess) -> None:
     theirs = rank.done.facts if rank.done else {}
     for text in theirs.get("labels", ()):
         facts.label(text)
+    facts.record_fallbacks(theirs.get("fallbacks", {}))
     if "bound_used" in theirs:
         facts.record_bound_used(theirs["bound_used"])
 

@@ -144,6 +144,8 @@ def _plan_for(item: pytest.Item, world_size: int) -> Plan:
 
 def _environments(plan: Plan, common: dict[str, str]) -> list[dict[str, str]]:
     """One for each rank. Skips the test if they would have to share a card, and cannot."""
+    if current_target().is_exclusive:
+        pytest.skip("needs cards that serve several processes: the test's own holds the ranks'")
     if not plan.ranks_share_cards:
         return [common] * plan.world_size
     adapter, environments = current_target().adapter, []

@@ -12,8 +12,8 @@ from torch_conform.results.records import Result, Status
 from torch_conform.results.text import describe, first_line, head_and_tail, printable_id
 from torch_conform.testing import upstream
 from torch_conform.testing.marks import level_of, needs_of, ops_of
+from torch_conform.testing.outcomes import skip_reason
 from torch_conform.worker import protocol
-from torch_conform.worker.reports import skip_reason
 
 
 class Lister:

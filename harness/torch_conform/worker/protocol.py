@@ -5,11 +5,12 @@ then as its task describes. Instead of any answer it may send a `ConformError`, 
 """
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from torch_conform.errors import InconclusiveError
 from torch_conform.options import DeviceChoice, Selection
 from torch_conform.results.records import Needs, Result
 
@@ -50,7 +51,10 @@ class Detect:
 
 @dataclass(frozen=True)
 class Survey:
-    """Answered by `Cards`, and then by the `DeviceReport` of the card at this position."""
+    """Answered by `Cards`, and then by the `DeviceReport` of the card at this position.
+
+    The worker then holds that card until it is ended.
+    """
 
     position: int
     after_fork: bool
@@ -85,6 +89,8 @@ class Assignment:
     cards: tuple[int, ...] = ()
     pin: Mapping[str, str] = field(default_factory=dict)
     threads: int = 1
+    card_ids: tuple[str | None, ...] = ()  # what `pin` must lead to, where that is known
+    is_exclusive: bool = False  # whether a card serves one process at a time
 
 
 @dataclass(frozen=True)
@@ -104,6 +110,9 @@ class DeviceReport:
     capabilities: list[str]
     declared: list[str]
     known_failures: tuple[str, str] | None  # the path and the text of the adapter's own file
+    card_ids: dict[int, str] = field(default_factory=dict)
+    fallback_wording: str | None = None
+    notes: Sequence[str] = ()
 
 
 class PlannedTest(NamedTuple):
@@ -120,6 +129,7 @@ class Listing:
     fault: Result | None = None  # such as an error on import
     max_failures: int = 0  # pytest's -x and --maxfail
     holds_the_device: bool = True
+    sources: Sequence[str] = ()  # the user's own modules that the file needs
 
 
 @dataclass(frozen=True)
@@ -141,8 +151,20 @@ class Clock:
 
 
 @dataclass(frozen=True)
+class ReadPrinted:
+    """From a worker, at any time. Answered by the lines it has printed that announce a fallback."""
+
+
+class WrongCardError(InconclusiveError):
+    """The visibility variable did not lead a worker to its card."""
+
+
+@dataclass(frozen=True)
 class Failing:
-    """During a step: the test has failed. This survives if its tear-down kills the process."""
+    """During a step: the test has failed. This survives if its tear-down kills the process.
+
+    After the last step: something that a test left running has failed.
+    """
 
     reason: str
 
@@ -151,6 +173,7 @@ class Finished(NamedTuple):
     result: Result
     spent: bool  # whether the process is unfit for more tests
     fault: Result | None = None  # of the file, found while this test was torn down
+    is_last: bool = False  # the process is sound, but the next test needs a new one
 
 
 def digest_of(names: Iterable[str]) -> str:

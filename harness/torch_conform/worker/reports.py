@@ -5,6 +5,7 @@ import pytest
 from torch_conform.results.records import FAILURES, Result, Status, file_of
 from torch_conform.results.text import first_line, head_and_tail
 from torch_conform.testing.marks import xfail_reason
+from torch_conform.testing.outcomes import skip_reason
 
 
 def results_from(
@@ -40,19 +41,19 @@ def _result_from(test_id: str, item: pytest.Item, reports: list[pytest.TestRepor
     return Result(test_id, Status.SKIP, "pytest was told not to call it")
 
 
-def skip_reason(report: pytest.TestReport | pytest.CollectReport) -> str:
-    text = report.longrepr[2] if isinstance(report.longrepr, tuple) else report.longreprtext
-    return text.removeprefix("Skipped").removeprefix(":").strip() or "no reason given"
-
-
 def _failure(test_id: str, reports: list[pytest.TestReport]) -> Result:
     statuses = [Status(getattr(report, "conform_status", Status.FAIL)) for report in reports]
     reasons = [getattr(report, "conform_reason", report.longreprtext) for report in reports]
     # The first failure is the cause, but 'unsupported' must not hide a worse one.
     status = next((s for s in (Status.CRASH, Status.FAIL) if s in statuses), statuses[0])
-    reason = (
-        reasons[0] if status is statuses[0] else f"{reasons[0]}; {reasons[statuses.index(status)]}"
-    )
+    shown = [reasons[index] for index in sorted({0, statuses.index(status)})]
+    others = [first_line(reason) for reason in dict.fromkeys(reasons) if reason not in shown]
     sections = [report.longreprtext for report in reports]
     sections += filter(None, [reports[-1].caplog])
-    return Result(test_id, status, first_line(reason), detail=head_and_tail("\n\n".join(sections)))
+    return Result(
+        test_id,
+        status,
+        first_line("; ".join(shown)),
+        detail=head_and_tail("\n\n".join(sections)),
+        facts={"other_failures": others} if others else {},
+    )

@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Generator
 from dataclasses import replace
@@ -13,9 +14,10 @@ import pytest
 
 from torch_conform.device.target import Target
 from torch_conform.errors import InconclusiveError
-from torch_conform.results import facts
+from torch_conform.results import facts, sources
 from torch_conform.results.records import Result, Status
 from torch_conform.results.text import describe, first_line, head_and_tail
+from torch_conform.testing import late_errors
 from torch_conform.testing.plugin import DevicePlugin
 from torch_conform.worker import invocation, protocol
 from torch_conform.worker.listing import Lister, planned
@@ -40,7 +42,9 @@ class Session:
         self._plugin = DevicePlugin(target, selection)
         self._lister = Lister(task, target.adapter.device_type)
         self._pid = os.getpid()
-        self._listed = False
+        self._earlier_modules = list(sys.modules)
+        self._listed = self._has_run = False
+        self._sending = threading.Lock()
         self._reports: list[pytest.TestReport] = []
         self._stdout = sys.stdout
         self._pytests_output = io.BytesIO()
@@ -50,6 +54,7 @@ class Session:
 
     def run(self) -> None:
         sys.argv[:] = [str(self._task.file.path)]
+        late_errors.report_to(self._report_late_error)  # the hooks that pytest puts back at its end
         try:
             invocation.run_pytest(self._task, [self, self._lister, self._plugin])
         except Exception as error:
@@ -57,6 +62,8 @@ class Session:
                 raise
             self._lister.blame_file(Status.FAIL, f"pytest raised {describe(error)}")
         sys.stdout = self._stdout
+        if self._has_run:
+            late_errors.wait_for_threads()
         output = head_and_tail(self._pytests_output.getvalue().decode(errors="backslashreplace"))
         if not self._listed:
             last_words = output.rstrip().rpartition("INTERNALERROR> ")[2]
@@ -97,9 +104,15 @@ class Session:
             self._lister.fault,
             max_failures,
             holds_the_device=self._target.adapter.is_started(),
+            sources=self._sources(),
         )
         self._channel.send(self._lister.mistake or listing)
         self._listed = True
+
+    def _sources(self) -> list[str]:
+        if self._task.file.shipped or not self._task.planning:
+            return []
+        return sources.imported_since(self._earlier_modules, self._task.file.path)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
@@ -118,7 +131,15 @@ class Session:
         facts.clock_listeners.append(lambda running: self._channel.send(protocol.Clock(running)))
         while step := self._channel.recv():
             self._channel.send(self._run(step, items))
+        # What a thread raised since the last test, pytest raises when it ends.
+        late_errors.report_to(self._report_late_error)
+        self._has_run = True
         return True
+
+    def _report_late_error(self, message: str) -> None:
+        with self._sending:
+            if self._has_run and os.getpid() == self._pid:
+                self._channel.send(protocol.Failing(message))
 
     def _run(self, step: protocol.Step, items: dict[str, pytest.Item]) -> protocol.Finished:
         test_id = f"{self._task.file.id}::{step.name}"
@@ -131,14 +152,16 @@ class Session:
         try:
             item.ihook.pytest_runtest_protocol(item=item, nextitem=items.get(step.following or ""))
             result, fault = results_from(test_id, item, self._reports)
-            spent = bool(self._plugin.device_fault) or self._plugin.has_refused_a_fallback
+            spent = bool(self._plugin.device_fault)
         except BaseException as error:  # such as KeyboardInterrupt and pytest.exit
             self._exit_if_forked(error)
             reason = first_line(f"the test tried to stop pytest: {describe(error)}")
             result, fault, spent = Result(test_id, Status.FAIL, reason), None, True
         result.seconds = round(time.perf_counter() - started, 4)
-        result.facts = facts.take()
-        return protocol.Finished(result, spent, fault)
+        result.facts |= facts.take()
+        # Only a new process would hear again what the back end has said once.
+        is_last = bool(self._target.fallbacks and self._target.fallbacks.said_once)
+        return protocol.Finished(result, spent, fault, is_last)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, Any]:

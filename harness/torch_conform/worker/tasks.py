@@ -1,15 +1,17 @@
 """Does a worker's one task. Importing this module does not import torch, which may raise."""
 
+import ctypes
 import os
-import re
-import warnings
+from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
 
-from torch_conform.device import registry
+from torch_conform.device import registry, versions
 from torch_conform.device.detect import detect
 from torch_conform.errors import InconclusiveError
 from torch_conform.results import known_files
+from torch_conform.results.text import describe
 from torch_conform.worker import protocol
 
 if TYPE_CHECKING:
@@ -23,23 +25,29 @@ def perform(assignment: protocol.Assignment, channel: Connection) -> None:
     registry.import_torch(assignment.choice)
     import torch
 
-    from torch_conform.device.target import Target
+    try:
+        from torch_conform.device.target import Target
+    except Exception as error:
+        for warning in versions.warnings_about(torch=torch.__version__):
+            raise InconclusiveError(f"{warning}\n{describe(error)}") from None
+        raise
 
     torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"].partition(",")[0] or 1))
     target = Target(assignment.choice)
     if isinstance(task, protocol.Survey):
         return _survey(target, task, channel)
-    cards = assignment.cards
-    target.assign(range(len(cards)) if assignment.pin else cards)
+    target.is_exclusive = assignment.is_exclusive
+    if target.fallbacks:
+        target.fallbacks.read_printed = partial(_read_printed, channel, os.getpid())
+    target.assign(range(len(assignment.cards)) if assignment.pin else assignment.cards)
 
     def start() -> None:
         os.environ.update(assignment.pin)  # the test file may have chosen a card of its own
-        if isinstance(task, protocol.OpenFile) and task.filter.selection.no_fallback:
-            _start_without_fallback(target)
-        else:
-            target.start()
-        if assignment.pin and (visible := target.adapter.count()) != len(cards):
-            raise InconclusiveError(f"{dict(assignment.pin)} leaves {visible} cards visible")
+        target.start()
+        if assignment.pin:
+            _check_pinning(target, assignment)
+        if isinstance(task, protocol.OpenFile) and target.fallbacks:
+            target.fallbacks.note_early_messages(refuse=task.filter.selection.no_fallback)
 
     if isinstance(task, protocol.Probe) or not task.planning:
         start()
@@ -51,14 +59,32 @@ def perform(assignment: protocol.Assignment, channel: Connection) -> None:
     return Session(target, task, channel, start).run()
 
 
-def _start_without_fallback(target: "Target") -> None:
-    """A back end warns once, so no test would hear of what the health check ran on the CPU."""
-    with warnings.catch_warnings(record=True) as warned:
-        target.start()
-    pattern = target.adapter.fallback_warning
-    for warning in warned:
-        if pattern and re.search(pattern, str(warning.message)):
-            raise InconclusiveError(f"--no-fallback: already at the start, {warning.message}")
+def _read_printed(channel: Connection, pid: int) -> list[str]:
+    """The controller has the process's output, even what C++ wrote straight to standard error."""
+    if os.getpid() != pid:
+        return []
+    ctypes.CDLL(None).fflush(None)
+    channel.send(protocol.ReadPrinted())
+    return list(channel.recv())
+
+
+def _check_pinning(target: "Target", assignment: protocol.Assignment) -> None:
+    pin = ", ".join(f"{variable}={value}" for variable, value in assignment.pin.items())
+    if (visible := target.adapter.count()) != len(assignment.cards):
+        raise protocol.WrongCardError(f"{pin} leaves {visible} cards visible")
+    # A back end's count may only repeat the variable, whatever the driver made of it.
+    for device, wanted in zip(target.devices, assignment.card_ids, strict=True):
+        if wanted and (found := target.adapter.card_id(device)) != wanted:
+            raise protocol.WrongCardError(f"{pin} leads to the card {found}, not to {wanted}")
+
+
+def _card_ids(target: "Target", cards: list[int]) -> dict[int, str]:
+    """Nothing, unless they tell the cards apart."""
+    ids = {}
+    for card in cards if len(cards) > 1 else ():
+        with suppress(Exception):  # a broken card is found when it is used
+            ids[card] = target.adapter.card_id(target.adapter.device(card)) or ""
+    return ids if len(set(filter(None, ids.values()))) == len(ids) else {}
 
 
 def _survey(target: "Target", task: protocol.Survey, channel: Connection) -> None:
@@ -78,8 +104,13 @@ def _survey(target: "Target", task: protocol.Survey, channel: Connection) -> Non
             capabilities=target.capabilities,
             declared=target.declared,
             known_failures=(str(known), known_files.read(known)) if known.exists() else None,
+            card_ids=_card_ids(target, cards),
+            fallback_wording=target.fallbacks.wording if target.fallbacks else None,
+            notes=target.notes(),
         )
     )
+    with suppress(EOFError):
+        channel.recv()
 
 
 def _probe(target: "Target", task: protocol.Probe, channel: Connection) -> None:
