@@ -25,7 +25,7 @@ class TestCapture(TestCase):
     def test_calls_and_gradients(self, program, dtype):
         compiler = Compiler("aot_eager")
         Captured(program, dtype, compiler).check_calls(gradients=True)
-        self.assertEqual(len(compiler.graphs), 1, "graphs compiled")
+        self.assertEqual(compiler.graph_count, 1, "graphs compiled")
 
     @parametrize(dtype=[torch.float32])
     def test_one_dynamic_graph_serves_new_shapes(self, dtype):
@@ -33,16 +33,21 @@ class TestCapture(TestCase):
         captured = Captured(reductions, dtype, compiler)
         for rows in (10, 3, 33):
             captured.check(f"{rows} rows", rows=rows)
-        self.assertEqual(len(compiler.graphs), 1, "graphs compiled")
+        self.assertEqual(compiler.graph_count, 1, "graphs compiled")
 
     def test_graph(self):
         def program(x):
             return torch.relu(x + 1 if torch.compiler.is_compiling() else x - 1)
 
-        compiler, x = Compiler("eager"), torch.tensor([-3.0, 2.0]).to(self.device)
+        def keep(graph, inputs):
+            graphs.append(graph)
+            return graph
+
+        graphs = []
+        compiler, x = Compiler(keep), torch.tensor([-3.0, 2.0]).to(self.device)
         self.assertEqual(compiler(program, (x,))(x), [0, 3])
         self.assertEqual(program(x), [0, 1])
-        nodes = compiler.graphs[0].graph.nodes
+        nodes = graphs[0].graph.nodes
         operators = [node.target.__name__ for node in nodes if node.op == "call_function"]
         self.assertExpectedInline(" ".join(operators), """add relu""")
 
@@ -55,7 +60,7 @@ class TestBackend(TestCase):
     def test_calls_and_gradients(self, run):
         compiler = Compiler(current_target().adapter.compile_backend)
         Captured(*run, compiler).check_calls(gradients=True)
-        self.assertEqual(len(compiler.graphs), 1, "graphs compiled")
+        self.assertEqual(compiler.graph_count, 1, "graphs compiled")
 
     @level("full")
     @parametrize(program=PROGRAMS, dtype=[torch.float32])
@@ -64,7 +69,7 @@ class TestBackend(TestCase):
         captured = Captured(program, dtype, compiler)
         for rows in (10, 33):
             captured.check(f"{rows} rows", rows=rows)
-        self.assertTrue(compiler.graphs, "nothing was compiled")
+        self.assertTrue(compiler.graph_count, "nothing was compiled")
 
 
 if __name__ == "__main__":

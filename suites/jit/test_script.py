@@ -4,6 +4,9 @@ import torch
 from torch import Tensor
 
 from torch_conform import TestCase, run_tests
+from torch_conform.testing.marks import torch_has
+
+pytestmark = torch_has("jit.script")
 
 
 def halve_until_small(x: Tensor, limit: float) -> tuple[Tensor, int]:

@@ -5,8 +5,11 @@ import io
 import torch
 
 from torch_conform import FLOATS, Layout, TestCase, case, level, parametrize, requires, run_tests
+from torch_conform.testing.marks import torch_has
 from torch_conform.workloads.graph_capture import Captured, script, trace
 from torch_conform.workloads.programs import MODULES, PROGRAMS, in_place, perceptron, pointwise
+
+pytestmark = torch_has("jit.trace", "jit.script")
 
 CPU = torch.device("cpu")
 DTYPES = (torch.float32, *(case(dtype, level("standard")) for dtype in FLOATS[1:]))

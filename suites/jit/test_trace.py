@@ -3,7 +3,10 @@
 import torch
 
 from torch_conform import TestCase, run_tests
+from torch_conform.testing.marks import torch_has
 from torch_conform.workloads.graph_capture import trace
+
+pytestmark = torch_has("jit.trace")
 
 
 def add_one_while_tracing(x):

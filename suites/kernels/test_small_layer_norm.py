@@ -20,6 +20,7 @@ from torch_conform.kernels.layer_norm_configs import (
     RowConfig,
     TileConfig,
 )
+from torch_conform.kernels.triton_versions import launches_of
 from torch_conform.testing.checks import to_device
 from torch_conform.workloads.triton_cases import (
     COMPILED,
@@ -100,12 +101,10 @@ class TestLayerNorm(TestCase):
 
     def test_a_4d_input_is_not_copied(self):
         x = to_device(randn(2, 3, 5, 48), Layout.CHANNELS_LAST)
-        launched_on = []
-        hooks = kernels.layer_norm_programs.forward.pre_run_hooks
-        hooks.append(lambda xs, *_, **__: launched_on.append(xs.stride()))
-        self.addCleanup(hooks.pop)
-        kernels.layer_norm.layer_norm(x, *to_device(randn(2, 48)), **FIXED)
-        self.assertEqual(launched_on, [x.stride()])
+        layer_norm = kernels.layer_norm.layer_norm
+        with launches_of(kernels.layer_norm, "forward") as launches:
+            layer_norm(x, *to_device(randn(2, 48)), **FIXED)
+        self.assertEqual([xs.stride() for xs, *_ in launches], [x.stride()])
 
     @STANDARD
     @parametrize(

@@ -18,7 +18,9 @@ from torch_conform import (
     run_tests,
     triton_globals,
 )
+from torch_conform.kernels.triton_versions import launches_of
 from torch_conform.testing.checks import to_device
+from torch_conform.testing.marks import torch_has
 from torch_conform.workloads.adam_swa_training import Training
 from torch_conform.workloads.triton_cases import COMPILED, FULL, STANDARD, standard
 
@@ -49,12 +51,10 @@ class TestFusedAdamSWA(TestCase):
     @STANDARD
     @requires("float16")
     def test_one_launch_for_each_pair_of_dtypes(self):
-        launches, hooks = [], kernels.adam_swa_program.adam_swa.pre_run_hooks
-        hooks.append(lambda *_, **__: launches.append(1))
-        self.addCleanup(hooks.pop)
-        Training(
-            [5, 1500, 70, 3, 9], [(float16, float32), (float32, float32)] * 2 + [(float16, float32)]
-        ).check_steps()
+        dtypes = [(float16, float32), (float32, float32)] * 2 + [(float16, float32)]
+        training = Training([5, 1500, 70, 3, 9], dtypes)
+        with launches_of(kernels.adam_swa_program, "adam_swa") as launches:
+            training.check_steps()
         self.assertEqual(len(launches), 2)
 
     @STANDARD
@@ -220,6 +220,7 @@ class TestRefusals(TestCase):
         training.check_steps()  # the refused step was not counted
 
     @requires("float16")
+    @torch_has("Tensor.grad_dtype")
     def test_a_gradient_of_another_dtype(self):
         training = Training([7])
         training.compute[0].grad_dtype = None

@@ -193,7 +193,7 @@ def rows(small="standard", large=()):
 
 
 class TestValues(TestCase):
-    @requires("triton")
+    @requires("triton", "triton_tuples")
     @parametrize(row=rows(small="smoke", large=["triton_compiler"]))
     def test_triton(self, row):
         inputs, check = row.inputs()
@@ -213,7 +213,7 @@ class TestValues(TestCase):
         check(row.in_torch(compiled, *inputs))
 
     @level("standard")
-    @requires("triton")
+    @requires("triton", "triton_tuples")
     def test_batch_norm_saves_its_statistics_for_the_backward(self):
         row = MEDIUM["batch_norm_forward_ragged"]
         x, *parameters = row.make(row.shape)
@@ -223,7 +223,7 @@ class TestValues(TestCase):
         self.assertEqual(saved, [mean, invstd])
 
 
-@requires("triton", "triton_compiler")
+@requires("triton", "triton_tuples", "triton_compiler")
 class TestStructure(TestCase):
     @parametrize(row=[row for row in rows() if row.id in MEDIUM or "batch_norm" in row.id])
     def test_is_one_launch(self, row):

@@ -129,7 +129,7 @@ def rows(*, smoke=(), triton=False):
 
 
 class TestValues(TestCase):
-    @requires("triton")
+    @requires("triton", "triton_tuples")
     @parametrize(row=rows(smoke=SMOKE, triton=True))
     def test_triton(self, row):
         inputs = row.make(row.shape)
@@ -149,7 +149,7 @@ class TestValues(TestCase):
         row.check(compiled(row.formula)(row.dims, *to_device(inputs)), inputs)
 
 
-@requires("triton", "triton_compiler")
+@requires("triton", "triton_tuples", "triton_compiler")
 class TestStructure(TestCase):
     """test_reduction_groups.py has the cases in which these checks fail."""
 

@@ -9,7 +9,7 @@ from torch_conform import TestCase, kernels, level, randn, reference, requires, 
 from torch_conform.kernels.grid_forms import device_grid, one_barrier, one_launch
 from torch_conform.kernels.grid_plan import Tiling
 
-pytestmark = requires("triton")
+pytestmark = requires("triton", "triton_tuples")
 
 TILING = Tiling(splits=4)
 

@@ -75,7 +75,20 @@ def _inf_nan(target: "Target") -> None:
     expect("3e38 + 3e38", (large + large).cpu().item(), float("inf"))
 
 
+def _needs_in_module(name: str, target: "Target", use_torchs_own: Callable[[], object]) -> None:
+    """Says whether the back end lacks the feature, or only its name in the device's module."""
+    if hasattr(target.adapter.module, name):
+        return
+    missing = f"there is no torch.{target.adapter.device_type}.{name}"
+    try:
+        use_torchs_own()
+    except Exception as error:
+        raise MissingCapabilityError(f"{missing}, and torch.{name} says: {error}") from None
+    raise MissingCapabilityError(f"{missing}, which the tests use, though torch.{name} works")
+
+
 def _events(target: "Target") -> None:
+    _needs_in_module("Event", target, lambda: torch.Event(target.device).record())
     event = target.adapter.module.Event()
     event.record()
     event.synchronize()
@@ -102,6 +115,7 @@ def _aliasing(target: "Target") -> None:
 
 
 def _streams(target: "Target") -> None:
+    _needs_in_module("Stream", target, lambda: torch.Stream(target.device))
     module = target.adapter.module
     with module.stream(module.Stream()):
         torch.ones(4).to(target.device).clone()
@@ -202,6 +216,21 @@ def _triton_compiler(target: "Target") -> None:
         raise MissingCapabilityError("Triton runs under its interpreter")
 
 
+def _triton_tuples(target: "Target") -> None:
+    _triton(target)
+    import triton
+
+    try:
+        from torch_conform.device.triton_tuples_probe import subtracted
+
+        subtracted(*(torch.ones(4).to(target.device) for _ in range(2))).cpu()
+    except Exception as error:
+        raise MissingCapabilityError(
+            f"Triton {triton.__version__} cannot pass tuples of tensors and functions to a "
+            f"kernel: {describe(error).splitlines()[-1].strip()}"
+        ) from None
+
+
 def _visible_fallbacks(target: "Target") -> None:
     if target.fallbacks is None:
         raise MissingCapabilityError("its adapter says that it never falls back")
@@ -246,5 +275,6 @@ PROBES: dict[str, Probe] = {
     "compile": _compile,
     "triton": _triton,
     "triton_compiler": _triton_compiler,
+    "triton_tuples": _triton_tuples,
     fallbacks.VISIBLE: _visible_fallbacks,
 }

@@ -147,6 +147,7 @@ DETERMINISTIC_ALGORITHMS = Setting(
 CUDNN_ENABLED = Setting.attribute("torch.backends.cudnn.enabled")
 CUDNN_DETERMINISTIC = Setting.attribute("torch.backends.cudnn.deterministic")
 CUDNN_BENCHMARK = Setting.attribute("torch.backends.cudnn.benchmark")
+ONEDNN_ENABLED = Setting.attribute("torch.backends.mkldnn.enabled")
 
 # What every build of torch has, whatever the device.
 REDUCED_PRECISION = [
@@ -176,7 +177,7 @@ GENERAL = [
     CUDNN_ENABLED,
     CUDNN_DETERMINISTIC,
     CUDNN_BENCHMARK,
-    Setting.attribute("torch.backends.mkldnn.enabled"),
+    ONEDNN_ENABLED,
     Setting.attribute("torch.backends.mkldnn.deterministic"),
     Setting("the default device", _default_device, torch.set_default_device),
     Setting("grad mode", torch.is_grad_enabled, torch.set_grad_enabled),

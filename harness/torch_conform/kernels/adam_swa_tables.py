@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy
 import torch
-import triton
 import triton.language as tl
 from numpy.typing import NDArray
 from torch import Tensor
 
 from torch_conform.kernels import adam_swa_program
+from torch_conform.kernels.triton_versions import is_interpreted
 
 DTYPES = {
     torch.float16: tl.float16,
@@ -35,7 +35,7 @@ class AddressTables:
         self._state_dtype = master[members[0]].dtype
         # A 16-bit state is stepped in float32: float16 cannot even hold the default eps.
         self._precision = torch.promote_types(self._state_dtype, torch.float32)
-        if triton.knobs.runtime.interpret and self._device.type != "cpu":
+        if is_interpreted() and self._device.type != "cpu":
             raise ValueError(f"Triton's interpreter cannot follow addresses on {self._device}")
 
         self._sizes = numpy.array([master[member].numel() for member in members], numpy.int64)

@@ -9,6 +9,8 @@ import triton
 import triton.language as tl
 import triton.testing
 
+from torch_conform.kernels.triton_versions import is_interpreted
+
 # The block sets the order of addition, and so the bits. None has the default 4 warps or 3 stages.
 CONFIGS = (
     triton.Config({"BLOCK": 128}, num_warps=1, num_stages=1),
@@ -66,6 +68,6 @@ class RowSums:
         if self._favourite is not None:
             launch()
             return [float(index != self._favourite)] * len(quantiles)
-        if triton.knobs.runtime.interpret:  # where Triton's own timer finds no device
+        if is_interpreted():  # where Triton's own timer finds no device
             return [timeit.timeit(launch, number=1)] * len(quantiles)
         return triton.testing.do_bench(launch, warmup=1, rep=5, quantiles=quantiles)

@@ -10,6 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from torch_conform.device.target import current_target
+from torch_conform.kernels.triton_versions import launch_hook
 from torch_conform.results import facts
 
 if TYPE_CHECKING:
@@ -81,19 +82,13 @@ class _Operators(TorchDispatchMode):
 @contextmanager
 def one_launch() -> Iterator[None]:
     """Fails unless Triton's runtime reports one launch in the block, and torch computes nothing."""
-    from triton import knobs
-
     seen: list[str] = []
 
     def launched(metadata: Any) -> None:
         seen.append(metadata.get()["name"])
 
-    knobs.runtime.launch_enter_hook.add(launched)
-    try:
-        with _Operators(seen):
-            yield
-    finally:
-        knobs.runtime.launch_enter_hook.remove(launched)
+    with launch_hook(launched), _Operators(seen):
+        yield
     if seen != ["reduce_and_finish"]:
         raise AssertionError(f"expected one fused launch, got {len(seen)}: {', '.join(seen[:6])}")
 

@@ -13,6 +13,7 @@ from torch_conform.kernels.grid_barrier import Grid
 from torch_conform.kernels.grid_combine import OPS
 from torch_conform.kernels.grid_kernel import Operands, Reducer, Writer, reduce_and_finish
 from torch_conform.kernels.grid_plan import Plan, Tiling, plan_for
+from torch_conform.kernels.triton_versions import is_interpreted
 
 Op = Literal["sum", "max", "min", "welford"]
 
@@ -130,7 +131,7 @@ class Group:
         )
 
         def launch(first_round: int, end_round: int, reduce: bool, finish: bool) -> None:
-            if triton.knobs.runtime.interpret:
+            if is_interpreted():
                 # With NumPy 2.4, the interpreter of Triton 3.6 can loop only between constants.
                 first_round, end_round = tl.constexpr(first_round), tl.constexpr(end_round)
             reduce_and_finish[plan.splits, plan.teams](

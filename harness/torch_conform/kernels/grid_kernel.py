@@ -70,7 +70,9 @@ def reduce_and_finish(
             if per_element is not None:
                 _finish(per_element, totals, constants, operands.tensors, held, kept, PLAN)
             if per_total is not None:
-                _write(per_total, totals, constants, kept, (kept < PLAN.kept) & (split == 0))
+                # Not `& (split == 0)`: the interpreter of 3.9 makes integers of a scalar's truth.
+                is_first = tl.where(split == 0, kept, PLAN.kept) < PLAN.kept
+                _write(per_total, totals, constants, kept, is_first)
     if FINISH and aside is not None:
         aside[0](team * PLAN.splits + split, *aside[1])
 

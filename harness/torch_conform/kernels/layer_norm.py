@@ -16,6 +16,7 @@ from torch_conform.kernels.layer_norm_configs import (
     RowConfig,
     TileConfig,
 )
+from torch_conform.kernels.triton_versions import is_interpreted
 
 WIDEST_ROW = 4096
 MOST_ROWS = 2**30
@@ -35,7 +36,7 @@ def _tile_options(config: TileConfig) -> dict[str, int]:
 
 
 def _milliseconds(launch: Callable[[], None], quantiles: Sequence[float]) -> Any:
-    if not triton.knobs.runtime.interpret:
+    if not is_interpreted():
         return triton.testing.do_bench(launch, warmup=1, rep=3, quantiles=quantiles)
     # Triton's own timer needs a driver.
     start = time.perf_counter()

@@ -1,6 +1,7 @@
 """What one call should give, worked out on the CPU."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from torch_conform.operators.catalog import Operator
 from torch_conform.operators.memory import with_storage
 from torch_conform.operators.values import Draw, is_inexact, one_sign, ordinary
 from torch_conform.oracle.compare import identical
+from torch_conform.oracle.isolation import reference_work
 from torch_conform.oracle.noise import Model
 from torch_conform.oracle.probing import Estimate
 from torch_conform.oracle.rounding import wide_dtype, widened
@@ -31,9 +33,19 @@ class Outcome:
     labels: list[str]
 
 
+@contextmanager
+def _without_onednn() -> Iterator[None]:
+    """Its kernels, and so their defects, depend on the host's instruction set."""
+    with settings.preserved([settings.ONEDNN_ENABLED]):
+        settings.ONEDNN_ENABLED.write(False)
+        yield
+
+
 class Expected:
     """The CPU, in the call's own dtypes, gives the shapes and dtypes. float64 gives the values."""
 
+    @reference_work
+    @_without_onednn()
     def __init__(self, op: Operator, call: Call, backward: bool) -> None:
         self.op, self.call, self.backward = op, call, backward
         self.operands = [self._copy(tensor, tensor.dtype) for tensor in call.tensors]
@@ -62,6 +74,8 @@ class Expected:
     def has_values(self) -> bool:
         return not self.is_random and self.op.name not in judges.UNINITIALISED
 
+    @reference_work
+    @_without_onednn()
     def call_again(self) -> None:
         """The bare operator and its backward pass, for whoever is watching the kernels."""
         operands = [self._copy(tensor, tensor.dtype) for tensor in self.call.tensors]

@@ -30,6 +30,7 @@ from torch_conform.operators.memory import (
 from torch_conform.operators.values import is_inexact
 from torch_conform.oracle.compare import agree, assert_equal, difference, identical, wrong_elements
 from torch_conform.oracle.inputs import describe_tensor
+from torch_conform.oracle.isolation import reference_work
 from torch_conform.oracle.rounding import widened
 from torch_conform.results import facts
 
@@ -249,6 +250,7 @@ class Trial:
             operand.copy_(poison(operand.shape, operand.dtype))
         self.check_values(run.outcome.values)
 
+    @reference_work
     def _cpu_refuses(self, arrangement: Arrangement) -> bool:
         try:
             self.execute(self.prepare(arrangement, CPU), CPU)
@@ -256,6 +258,7 @@ class Trial:
             return True
         return False
 
+    @reference_work
     def _cpu_errs(self, arrangement: Arrangement) -> bool:
         if self.device == CPU or self._cpu_refuses(arrangement):
             return False

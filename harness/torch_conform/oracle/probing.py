@@ -10,8 +10,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from torch_conform.device import kernel_trace
 from torch_conform.oracle.compare import agree
+from torch_conform.oracle.isolation import reference_work
 from torch_conform.oracle.noise import Model, Noise
 from torch_conform.oracle.noise_rules import OTHER_ULPS
 from torch_conform.oracle.products import ByDivision
@@ -43,11 +43,10 @@ class Estimate:
     """
 
     def __init__(self, compute: Computation, model: Model) -> None:
-        self._compute = compute
+        self._compute = reference_work(compute)
         self._model = model
         try:
-            with kernel_trace.recording(False):
-                self.values = compute(nullcontext())
+            self.values = self._compute(nullcontext())
         except Exception as error:
             raise BrokenReferenceError(f"the float64 reference raised: {error}") from error
         self._bounds = {
@@ -106,8 +105,7 @@ class Estimate:
 
     def _run(self, seed: int | None, by_formula: bool) -> list[Tensor]:
         try:
-            division = ByDivision() if self._model.divides_products else nullcontext()
-            with kernel_trace.recording(False), division:
+            with ByDivision() if self._model.divides_products else nullcontext():
                 return self._compute(Noise(self._model, seed, by_formula))
         except Exception:
             # The noise left the operator's domain, or torch's formula refuses these arguments.

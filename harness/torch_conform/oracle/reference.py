@@ -10,8 +10,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves, tree_map
 from typing_extensions import Self
 
-from torch_conform.device import kernel_trace
 from torch_conform.oracle.inputs import describe_tensor
+from torch_conform.oracle.isolation import reference_work
 from torch_conform.oracle.tracker import ErrorTracker
 
 
@@ -76,8 +76,8 @@ def reference(
     wide_inputs = tree_map(prepare, inputs)
     try:
         # The fused forms of attention cannot be taken apart.
-        with kernel_trace.recording(False), sdpa_kernel(SDPBackend.MATH), tracker:
-            outputs = function(*wide_inputs)
+        with sdpa_kernel(SDPBackend.MATH), tracker:
+            outputs = reference_work(function)(*wide_inputs)
     except Exception as error:
         raise BrokenReferenceError(f"the float64 reference raised: {error}") from error
     return tree_map(finish, outputs)

@@ -45,6 +45,11 @@ class Digest:
         missing = triage.missing_operators(verdict.result for verdict in verdicts)
         tallies = {
             "Missing operators": Counter({c.subject: len(c.failures) for c in missing}),
+            "Not judged": Counter(
+                f"{result.id}: {result.reason}"
+                for result in outcome.run.results.values()
+                if result.status is Status.NOT_RUN
+            ),
             "Flaky": Counter(filter(None, map(_flakiness, verdicts))),
             "Known failures": Counter(
                 _known(v) for v in verdicts if v.expected and v.result.status in FAILURES

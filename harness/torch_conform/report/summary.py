@@ -62,7 +62,7 @@ def _next_steps(digest: Digest, folder: Path, saved: Saved) -> Iterator[str]:
     examples = (cause.failures[0] for cause in digest.causes if not cause.is_missing_operator)
     if example := next((e for e in examples if e.status is not Status.PASS), None):
         yield f"Repro:  {shlex.join(['torch-conform', 'repro', str(folder), example.id])}"
-    if saved is not Saved.ALL or (digest.outcome.run.identity and not digest.outcome.complete):
+    if saved is not Saved.ALL or (digest.outcome.run.identity and digest.outcome.can_be_continued):
         yield f"Resume: torch-conform run --resume {shlex.quote(str(folder))}"
 
 

@@ -68,10 +68,17 @@ def group(failures: Sequence[Result], passes: Sequence[Result]) -> list[Cause]:
 
 
 def _refused_fallbacks(failures: Sequence[Result]) -> Iterator[Cause]:
-    """One for each operator. A test that met several goes to the one that fewest tests met."""
+    """One for each operator. A test that met several goes to its own, or else to the rarest."""
     tests = {total.operator: total.tests for total in totals(failures)}
-    by_operator = _by(failures, lambda result: min(fallbacks_of(result), key=tests.__getitem__))
-    for operator, results in by_operator.items():
+
+    def blamed(result: Result) -> str:
+        subject = subject_of(result.id)
+        own = f"::{subject.op.removeprefix('nn.functional.')}" if subject else None
+        return min(
+            fallbacks_of(result), key=lambda op: (not (own and op.endswith(own)), tests[op], op)
+        )
+
+    for operator, results in _by(failures, blamed).items():
         dtypes = sorted({dtype for result in results for dtype in fallbacks_of(result)[operator]})
         problem = "falls back to the CPU" + f", in {', '.join(dtypes)}" * bool(dtypes)
         yield Cause(operator, problem, results)

@@ -3,6 +3,7 @@
 `repro` runs this in a process of its own, which computes on the CPU and never touches the device.
 """
 
+import re
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -53,6 +54,7 @@ def reproducer(folder: Path, choice: DeviceChoice, kind: str, device: str, may_f
         set_up.append(f"faulthandler.dump_traceback_later({6 * _SECONDS_OF_A_HANG}, exit=True)")
     lines = [*set_up, f"\ndevice = sys.argv[1] if len(sys.argv) > 1 else {name!r}", *failure.lines]
     title = f"# {cases[-1].op} {failure.symptom}\n# on {device}. A right device exits with 0."
+    title = re.sub(r"coding(?=[:=])", "coding ", title)  # or Python takes it for the encoding
     return "\n".join([title, script.imports_for(lines), *lines])
 
 

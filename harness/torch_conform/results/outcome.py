@@ -7,7 +7,7 @@ from typing_extensions import Self
 
 from torch_conform.errors import ExitCode
 from torch_conform.results import fallbacks
-from torch_conform.results.records import Result, Status, file_of
+from torch_conform.results.records import NO_REFERENCE, Result, Status, file_of
 from torch_conform.results.run import Run, Verdict
 from torch_conform.results.text import counted
 
@@ -32,6 +32,10 @@ class Outcome:
     def complete(self) -> bool:
         return not self.counts[Status.NOT_RUN]
 
+    @property
+    def can_be_continued(self) -> bool:
+        return any(verdict.result.id not in self.run.results for verdict in self.verdicts)
+
 
 def _conclude(run: Run, verdicts: list[Verdict], counts: Counter[Status]) -> tuple[ExitCode, str]:
     if run.ending and run.ending.exit_code is ExitCode.INTERRUPTED:
@@ -41,6 +45,9 @@ def _conclude(run: Run, verdicts: list[Verdict], counts: Counter[Status]) -> tup
         return ExitCode.UNEXPECTED, counted(unexpected, "unexpected result") + stopped
     if run.ending:
         return ExitCode.INCONCLUSIVE, run.ending.message
+    unjudged = sum(result.status is Status.NOT_RUN for result in run.results.values())
+    if unjudged and unjudged == counts[Status.NOT_RUN]:
+        return ExitCode.INCONCLUSIVE, f"for {counted(unjudged, 'test')}, {NO_REFERENCE}"
     if counts[Status.NOT_RUN]:
         return ExitCode.INCONCLUSIVE, f"{counted(counts[Status.NOT_RUN], 'test')} did not run"
     if not verdicts:

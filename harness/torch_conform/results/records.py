@@ -19,6 +19,8 @@ class Status(StrEnum):
 
 
 FAILURES = (Status.FAIL, Status.UNSUPPORTED, Status.CRASH, Status.TIMEOUT)
+#: Begins the reason of a test that has no verdict, though the run came to it.
+NO_REFERENCE = "the reference on the CPU failed, which says nothing of the device"
 
 
 class Recurrence(StrEnum):

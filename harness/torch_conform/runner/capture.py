@@ -68,6 +68,11 @@ def tidy_stacks(dump: str) -> str:
     return "\n".join(line for line in dump.splitlines() if not _HARNESS_FRAME.match(line)).strip()
 
 
+def crashed_in_the_reference(stacks: str) -> bool:
+    crashed = stacks.partition("Current thread")[2].partition("\n\n")[0]
+    return " in run_the_reference" in crashed
+
+
 def last_place_in(stacks: str, file_name: str) -> str:
     """Such as ' at test_x.py:12', from the innermost frame in that file."""
     frame = re.search(rf'File ".*/{re.escape(file_name)}", line (\d+)', stacks)

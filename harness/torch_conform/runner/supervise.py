@@ -10,9 +10,9 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from torch_conform.errors import InconclusiveError
-from torch_conform.results.records import Result, Status
+from torch_conform.results.records import NO_REFERENCE, Result, Status
 from torch_conform.results.text import first_line, head_and_tail
-from torch_conform.runner.capture import last_place_in
+from torch_conform.runner.capture import crashed_in_the_reference, last_place_in
 from torch_conform.runner.launch import Worker, WorkerLost
 from torch_conform.runner.machine import Machine, Seat
 from torch_conform.worker import protocol
@@ -165,6 +165,8 @@ def _run_one(
             result = _result_of(lost, f"{file.id}::{step.name}", file, worker)
             if first_failure:
                 result.reason = first_line(f"{result.reason}, after failing with: {first_failure}")
+            elif crashed_in_the_reference(lost.stacks) and machine.report.identity["type"] != "cpu":
+                result.status, result.reason = Status.NOT_RUN, f"{NO_REFERENCE}: {result.reason}"
             result.seconds = round(time.monotonic() - started, 4)
             return protocol.Finished(result, spent=True)
         remaining -= (time.monotonic() - waited_from) * on_the_clock

@@ -155,4 +155,6 @@ def _kernel_caches() -> list[dict[Any, Any]]:
     if "triton" not in sys.modules:
         return []
     function_type = sys.modules["triton"].JITFunction
-    return [f.device_caches for f in gc.get_objects() if issubclass(type(f), function_type)]
+    functions = (each for each in gc.get_objects() if issubclass(type(each), function_type))
+    # Triton 3.2 calls it `cache`.
+    return [f.device_caches if hasattr(f, "device_caches") else f.cache for f in functions]

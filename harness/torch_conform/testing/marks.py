@@ -1,6 +1,7 @@
 """What a test says about itself: its level, and what it needs of the device."""
 
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import pytest
@@ -49,6 +50,20 @@ def requires(
     names = [dtype_name(c) if isinstance(c, torch.dtype) else unaliased(c) for c in capabilities]
     names += ["collectives"] if ranks > 1 else []
     return pytest.mark.conform_requires(Needs(tuple(names), cards, ranks, memory_gb, whole_card))
+
+
+def torch_has(*paths: str) -> pytest.MarkDecorator:
+    """Skips the test where torch itself has nothing such as 'jit.trace'. No device could help."""
+    missing = ", ".join(f"torch.{path}" for path in paths if not _is_in_torch(path))
+    return pytest.mark.skipif(bool(missing), reason=f"torch {torch.__version__} has no {missing}")
+
+
+def _is_in_torch(path: str) -> bool:
+    try:
+        attrgetter(path)(torch)
+    except AttributeError:
+        return False
+    return True
 
 
 def level_of(item: pytest.Item) -> int:

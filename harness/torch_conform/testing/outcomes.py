@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 from torch_conform.device.adapter import Adapter
-from torch_conform.results.records import Status
+from torch_conform.locations import SUITES
+from torch_conform.oracle.reference import BrokenReferenceError
+from torch_conform.results.records import NO_REFERENCE, Status
 from torch_conform.results.text import first_line
 
 _UNSUPPORTED = re.compile(
@@ -34,6 +36,9 @@ def classify(error: BaseException, test_file: Path, adapter: Adapter) -> tuple[S
         return error.status, first_line(message)
     if isinstance(error, DeviceFaultError):
         return Status.CRASH, first_line(message)
+    # In a user's test, the reference is the user's own code.
+    if isinstance(error, BrokenReferenceError) and test_file.is_relative_to(SUITES):
+        return Status.NOT_RUN, first_line(f"{NO_REFERENCE}: {message}")
     if isinstance(error, AssertionError | pytest.fail.Exception) and message:
         return Status.FAIL, first_line(message)
     summary = adapter.summarize_error(message)

@@ -38,25 +38,39 @@ def export(model: Any, example: tuple[Tensor, ...], **options: Any) -> torch.exp
     return torch.export.export(module, example, **options)
 
 
+def fx_trace(model: Any, example: tuple[Tensor, ...]) -> Any:
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(model)(*example)
+
+
 class Compiler:
-    """`torch.compile` from a clean start. It counts graphs, so a silent fall to eager shows."""
+    """`torch.compile` from a clean start. It counts graphs, so a silent fall to eager shows.
 
-    def __init__(self, backend: str, dynamic: bool = False) -> None:
-        self._backend = backend
-        self._dynamic = dynamic
-        self.graphs: list[torch.fx.GraphModule] = []
+    The back end goes to `torch.compile` by name, which is where a vendor sets up their Inductor.
+    """
 
-    def __call__(self, model: Any, example: tuple[Tensor, ...]) -> Any:
+    def __init__(self, backend: Any, dynamic: bool = False, fullgraph: bool = True) -> None:
+        self._options = {"backend": backend, "dynamic": dynamic, "fullgraph": fullgraph}
+        self._earlier_graphs = _graphs_so_far()
+
+    def __call__(self, model: Any, example: tuple[Tensor, ...] = ()) -> Any:
         torch.compiler.reset()
-        options: Any = {"backend": self._compile, "fullgraph": True, "dynamic": self._dynamic}
+        self._earlier_graphs = _graphs_so_far()
         if not isinstance(model, nn.Module):
-            return torch.compile(model, **options)
-        model.compile(**options)
+            return torch.compile(model, **self._options)
+        model.compile(**self._options)
         return model
 
-    def _compile(self, graph: torch.fx.GraphModule, inputs: list[Tensor]) -> Any:
-        self.graphs.append(graph)
-        return torch._dynamo.lookup_backend(self._backend)(graph, inputs)
+    @property
+    def graph_count(self) -> int:
+        return _graphs_so_far() - self._earlier_graphs
+
+
+def _graphs_so_far() -> int:
+    from torch._dynamo.utils import counters
+
+    return int(counters["stats"]["unique_graphs"])
 
 
 class Captured:

@@ -1,6 +1,7 @@
 """The optimizers of `torch.optim`, each with settings that exercise it, in each of its forms."""
 
 import inspect
+import unittest
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -8,6 +9,16 @@ from typing import Any
 import torch
 from torch import optim
 from typing_extensions import Self
+
+
+class _NoMuon:
+    """Keeps Muon's tests, as skips, before torch 2.9."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        raise unittest.SkipTest(f"torch {torch.__version__} has no torch.optim.Muon")
+
+
+_MUON = getattr(optim, "Muon", _NoMuon)
 
 #: The arguments that choose an implementation.
 FORMS: dict[str, dict[str, bool]] = {
@@ -19,7 +30,7 @@ FORMS: dict[str, dict[str, bool]] = {
 }
 # Listed, not looked up, so that a new torch does not change the test ids.
 _FUSED = (optim.SGD, optim.Adam, optim.AdamW, optim.Adagrad)
-_NOT_CAPTURABLE = (optim.SGD, optim.Adagrad, optim.Adafactor, optim.Muon)
+_NOT_CAPTURABLE = (optim.SGD, optim.Adagrad, optim.Adafactor, _MUON)
 
 
 @dataclass(frozen=True)
@@ -35,11 +46,11 @@ class Recipe:
 
     @property
     def is_elementwise(self) -> bool:
-        return self.kind not in (optim.Adafactor, optim.Muon)
+        return self.kind not in (optim.Adafactor, _MUON)
 
     def precision(self, dtype: torch.dtype) -> torch.dtype:
         """Muon orthogonalises in bfloat16, whatever the parameter's dtype."""
-        return torch.bfloat16 if self.kind is optim.Muon else dtype
+        return torch.bfloat16 if self.kind is _MUON else dtype
 
     def build(self, groups: list[dict[str, Any]]) -> optim.Optimizer:
         has_foreach = "foreach" in inspect.signature(self.kind).parameters
@@ -49,7 +60,7 @@ class Recipe:
 
     def forms(self) -> Iterator[Self]:
         has = {
-            "foreach": self.kind is not optim.Muon,
+            "foreach": self.kind is not _MUON,
             "fused": self.kind in _FUSED,
             "capturable": self.kind not in _NOT_CAPTURABLE,
         }
@@ -77,7 +88,7 @@ _MAIN = _in_every_form(
     ("adamax", optim.Adamax, _ADAM),
     ("asgd", optim.ASGD, {**_DECAY, "lambd": 0.3, "t0": 0}),
     # Each further iteration multiplies the bound, until it says nothing.
-    ("muon", optim.Muon, {**_DECAY, "lr": 0.5, "momentum": 0.3, "ns_steps": 1}),
+    ("muon", _MUON, {**_DECAY, "lr": 0.5, "momentum": 0.3, "ns_steps": 1}),
     ("nadam", optim.NAdam, _ADAM),
     ("radam", optim.RAdam, {**_ADAM, "betas": (0.6, 0.9)}),
     ("rmsprop", optim.RMSprop, {**_DECAY, "alpha": 0.9, "momentum": 0.5, "centered": True}),

@@ -4,6 +4,7 @@ All ranks have the same seed, so each can make every rank's input, and knows wha
 """
 
 import math
+import unittest
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -61,7 +62,12 @@ class Exchange:
         return self.place(self._junk(len(becomes)), becomes)
 
     def call(self, collective: Callable[..., Any], *arguments: Any, **options: Any) -> None:
-        handle = collective(*arguments, **options, group=self.group, async_op=self.asynchronous)
+        try:
+            handle = collective(*arguments, **options, group=self.group, async_op=self.asynchronous)
+        except RuntimeError as error:
+            if "ProcessGroupGloo does not support" in str(error):  # torch's own gap
+                raise unittest.SkipTest(f"in torch {torch.__version__}, {error}") from None
+            raise
         if self.asynchronous:
             self.handles.append(handle)
 

@@ -23,6 +23,7 @@ from torch_conform.oracle.rounding import widened
 from torch_conform.replay.calls import fetch
 from torch_conform.replay.check import check_operators
 from torch_conform.results import facts
+from torch_conform.workloads.graph_capture import Compiler
 from torch_conform.workloads.models import Batch, Model
 
 #: On the CPU, under labels such as 'the gradient of head.bias'.
@@ -130,15 +131,9 @@ class Training:
         if (backend := self._mode.compiler) is None:
             yield model
             return
-        graphs = []
-
-        def counting(graph: torch.fx.GraphModule, inputs: list[Tensor]) -> Any:
-            graphs.append(graph)
-            return torch._dynamo.lookup_backend(backend)(graph, inputs)
-
-        torch.compiler.reset()
-        yield torch.compile(model, backend=counting, fullgraph=model.is_one_graph, dynamic=False)
-        assert graphs, "nothing was compiled"
+        compiler = Compiler(backend, fullgraph=model.is_one_graph)
+        yield compiler(model)
+        assert compiler.graph_count, "nothing was compiled"
 
     def _check_kinds(self, seen: Values) -> None:
         __tracebackhide__ = True

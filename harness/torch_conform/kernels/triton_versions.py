@@ -1,0 +1,47 @@
+"""What differs between versions of Triton. Importing this module does not import Triton."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import ModuleType
+from typing import Any
+from unittest import mock
+
+
+def is_interpreted() -> bool:
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+@contextmanager
+def launches_of(module: ModuleType, kernel_name: str) -> Iterator[list[tuple[Any, ...]]]:
+    """Lists the arguments of each launch. Before 3.6, the interpreter has no hook for that."""
+    kernel, launches = getattr(module, kernel_name), []
+
+    class Spy:
+        def __getitem__(self, grid: Any) -> Callable[..., Any]:
+            def launch(*args: Any, **kwargs: Any) -> Any:
+                launches.append(args)
+                return kernel[grid](*args, **kwargs)
+
+            return launch
+
+    with mock.patch.object(module, kernel_name, Spy()):
+        yield launches
+
+
+@contextmanager
+def launch_hook(hook: Callable[[Any], None]) -> Iterator[None]:
+    """Triton's runtime calls it with the metadata of each compiled kernel that it launches."""
+    import triton
+
+    # It moved to `knobs` in 3.4, and became a chain of hooks in 3.5.
+    owner = triton.knobs.runtime if hasattr(triton, "knobs") else triton.compiler.CompiledKernel
+    if not hasattr(chain := owner.launch_enter_hook, "add"):
+        with mock.patch.object(owner, "launch_enter_hook", hook):
+            yield
+        return
+    chain.add(hook)
+    try:
+        yield
+    finally:
+        chain.remove(hook)
