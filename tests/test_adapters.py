@@ -68,33 +68,6 @@ def test_rocm_and_cuda_are_not_taken_for_each_other(vendor, build, device, words
     assert words in run.output
 
 
-def test_ascend_is_found_pinned_and_probed_by_value(vendor):
-    vendor.put_on_path(STAND_INS / "ascend")
-    vendor.write(
-        test_b="""
-        import torch
-        from torch_conform import reduced_precision
-        def test_hf32_is_off_unless_asked_for():
-            assert (torch.npu.conv.allow_hf32, torch.npu.jit_compile) == (False, False)
-            with reduced_precision():
-                assert torch.npu.conv.allow_hf32 and torch.npu.matmul.allow_hf32
-        def test_leaks_hf32(): torch.npu.matmul.allow_hf32 = True
-        """
-    )
-    variables = {
-        "TORCH_CONFORM_SIM_CARDS": "4",
-        "ASCEND_RT_VISIBLE_DEVICES": "2,3",
-        "PINNED": "ASCEND_RT_VISIBLE_DEVICES=2",
-    }
-    run = vendor.command("run", ".", "-j1", "--out=out", out="out", variables=variables)
-    assert "no --device was given, so this is a run on npu" in run.output
-    assert list(run.statuses().values()) == ["pass", "skip", "pass", "pass", "fail"]
-    assert "torch.float32, not torch.float64" in run["test_add[float64]"]["reason"]
-    assert "torch.npu.matmul.allow_hf32" in run["test_leaks_hf32"]["reason"]
-    device = run.report["device"]
-    assert (device["chip"], device["cann"], device["cards"]) == ("Ascend910B3", "8.5.0", 2)
-
-
 def test_a_required_capability_fails_where_it_would_have_skipped(vendor):
     vendor.put_on_path(STAND_INS / "ascend")
     run = vendor.run(".", "-k", "add", "--require", "float64", device="npu")

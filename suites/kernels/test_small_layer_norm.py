@@ -101,9 +101,8 @@ class TestLayerNorm(TestCase):
 
     def test_a_4d_input_is_not_copied(self):
         x = to_device(randn(2, 3, 5, 48), Layout.CHANNELS_LAST)
-        layer_norm = kernels.layer_norm.layer_norm
-        with launches_of(kernels.layer_norm, "forward") as launches:
-            layer_norm(x, *to_device(randn(2, 48)), **FIXED)
+        with launches_of(kernels.layer_norm.forward, "fn") as launches:
+            kernels.layer_norm.layer_norm(x, *to_device(randn(2, 48)), **FIXED)
         self.assertEqual([xs.stride() for xs, *_ in launches], [x.stride()])
 
     @STANDARD

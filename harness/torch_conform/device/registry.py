@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points
@@ -36,6 +37,16 @@ class AdapterSource:
     @property
     def known_failures(self) -> Path:
         return self.path.with_suffix(".toml")
+
+    def literal_environment(self) -> dict[str, str]:
+        """The adapter's `environment`, if it is written as a plain dict."""
+        with suppress(SyntaxError, ValueError, TypeError):  # such as a file of several classes
+            module = ast.parse(self.path.read_bytes())
+            (adapter,) = (node for node in module.body if isinstance(node, ast.ClassDef))
+            for line in adapter.body:
+                if isinstance(line, ast.Assign) and ast.unparse(line.targets[0]) == "environment":
+                    return dict(ast.literal_eval(line.value))
+        return {}
 
     def unusable(self, cause: str) -> InconclusiveError:
         """The error for a missing device. The advice is the docstring of the adapter's file."""
@@ -75,6 +86,9 @@ def locate(name: str) -> AdapterSource:
 def import_torch(choice: DeviceChoice) -> AdapterSource:
     assert choice.name is not None
     source = locate(choice.name)
+    # A back end that is part of torch, or that torch loads, reads its variables on that import.
+    for variable, value in source.literal_environment().items():
+        os.environ.setdefault(variable, value)
     try:
         import torch  # noqa: F401
     except Exception as error:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import ModuleType
 from typing import Any
 from unittest import mock
 
@@ -13,9 +12,9 @@ def is_interpreted() -> bool:
 
 
 @contextmanager
-def launches_of(module: ModuleType, kernel_name: str) -> Iterator[list[tuple[Any, ...]]]:
+def launches_of(owner: object, kernel_name: str) -> Iterator[list[tuple[Any, ...]]]:
     """Lists the arguments of each launch. Before 3.6, the interpreter has no hook for that."""
-    kernel, launches = getattr(module, kernel_name), []
+    kernel, launches = getattr(owner, kernel_name), []
 
     class Spy:
         def __getitem__(self, grid: Any) -> Callable[..., Any]:
@@ -25,7 +24,7 @@ def launches_of(module: ModuleType, kernel_name: str) -> Iterator[list[tuple[Any
 
             return launch
 
-    with mock.patch.object(module, kernel_name, Spy()):
+    with mock.patch.object(owner, kernel_name, Spy()):
         yield launches
 
 

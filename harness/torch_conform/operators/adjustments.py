@@ -81,6 +81,14 @@ def _few_channels(op: Operator, call: Call) -> Call:
     return call
 
 
+def _one_bag_for_each_row(op: Operator, call: Call) -> Call:
+    """Before 2.10, torch's own Python loses a bag of a matrix under `include_last_offset`."""
+    is_affected = call.kwargs.get("include_last_offset") and call.tensors[1].dim() == 2
+    if is_affected and torch.__version__ < "2.10":
+        raise NotApplicableError("this torch drops the last bag, so there is no reference")
+    return call
+
+
 def _not_empty(op: Operator, call: Call) -> Call:
     if not call.tensors[0].numel():
         raise NotApplicableError("the CPU's result has the wrong shape, so there is no reference")
@@ -149,6 +157,7 @@ _ALWAYS = _by_name(
         "F.conv_transpose1d F.conv_transpose2d F.conv_transpose3d": _few_channels,
         "F.fractional_max_pool2d F.fractional_max_pool3d": _clear_windows,
         "F.max_unpool1d F.max_unpool2d F.max_unpool3d": _one_value_for_each_index,
+        "F.embedding_bag": _one_bag_for_each_row,
         "F.pixel_unshuffle": _not_empty,
         "F.rms_norm": _explicit_epsilon,
         "F.soft_margin_loss": _signs_as_targets,

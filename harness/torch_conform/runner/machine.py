@@ -147,7 +147,7 @@ class Machine:
 
     def _check_pinning(self) -> None:
         """The back end may have counted its cards on import. Then all workers get the first."""
-        if len(self._pins) > 1:
+        if self._pins[self.cards[-1]] and (len(self._pins) > 1 or self._choice.cards):
             try:
                 self.start_worker(protocol.Probe(()), Seat((self.cards[-1],))).close()
             except WrongCardFault:

@@ -78,10 +78,10 @@ def _check_pinning(target: "Target", assignment: protocol.Assignment) -> None:
             raise protocol.WrongCardError(f"{pin} leads to the card {found}, not to {wanted}")
 
 
-def _card_ids(target: "Target", cards: list[int]) -> dict[int, str]:
+def _card_ids(target: "Target") -> dict[int, str]:
     """Nothing, unless they tell the cards apart."""
-    ids = {}
-    for card in cards if len(cards) > 1 else ():
+    ids, count = {}, target.adapter.count()
+    for card in range(count) if count > 1 else ():
         with suppress(Exception):  # a broken card is found when it is used
             ids[card] = target.adapter.card_id(target.adapter.device(card)) or ""
     return ids if len(set(filter(None, ids.values()))) == len(ids) else {}
@@ -104,7 +104,7 @@ def _survey(target: "Target", task: protocol.Survey, channel: Connection) -> Non
             capabilities=target.capabilities,
             declared=target.declared,
             known_failures=(str(known), known_files.read(known)) if known.exists() else None,
-            card_ids=_card_ids(target, cards),
+            card_ids=_card_ids(target),
             fallback_wording=target.fallbacks.wording if target.fallbacks else None,
             notes=target.notes(),
         )
