@@ -12,6 +12,7 @@ from torch_conform.results.patterns import matches
 from torch_conform.testing.flags import variable_setting
 from torch_conform.testing.variable_writers import VariableWriters
 
+LEFT_STATE_CHANGED = "left state changed"
 # torch and Triton set these for themselves on first use.
 _VOLATILE_VARIABLES = (
     *("KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK", "CUDA_HOME"),
@@ -47,7 +48,7 @@ class StateGuard:
             if (old, new) not in (("none", "ieee"), ("ieee", "none"))
         ]
         if blamed:
-            pytest.fail(f"{culprit} left state changed: {'; '.join(blamed)}", pytrace=False)
+            pytest.fail(f"{culprit} {LEFT_STATE_CHANGED}: {'; '.join(blamed)}", pytrace=False)
 
     def _changed_variables(
         self, before: dict[bytes, bytes], is_the_back_ends: dict[str, bool]

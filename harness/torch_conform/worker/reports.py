@@ -4,6 +4,7 @@ import pytest
 
 from torch_conform.results.records import FAILURES, Result, Status, file_of
 from torch_conform.results.text import first_line, head_and_tail
+from torch_conform.testing.guard import LEFT_STATE_CHANGED
 from torch_conform.testing.marks import xfail_reason
 from torch_conform.testing.outcomes import skip_reason
 
@@ -48,6 +49,9 @@ def _failure(test_id: str, reports: list[pytest.TestReport]) -> Result:
     status = next((s for s in (Status.CRASH, Status.FAIL) if s in statuses), statuses[0])
     shown = [reasons[index] for index in sorted({0, statuses.index(status)})]
     others = [first_line(reason) for reason in dict.fromkeys(reasons) if reason not in shown]
+    if any(report.when == "call" and not hasattr(report, "context") for report in reports):
+        # The error cut the body short, before it could put things back.
+        others = [reason for reason in others if LEFT_STATE_CHANGED not in reason]
     sections = [report.longreprtext for report in reports]
     sections += filter(None, [reports[-1].caplog])
     return Result(
