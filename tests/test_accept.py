@@ -6,7 +6,7 @@ import json
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from runs import command, outcome_of, result, saved_run
+from runs import IDENTITY, command, outcome_of, result, saved_run
 
 from torch_conform.results import known_files
 
@@ -195,3 +195,30 @@ def test_a_required_dtype_cannot_be_left_out_of_supported(vendor, capsys):
     vendor.file.write_text('[supported]\ndtypes = ["float32"]')
     code, output = command(capsys, "run", "--require=float64", "--expect", vendor.file, "--list")
     assert (code, "[supported] leaves it out" in output) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("failing", "other"),
+    [
+        ("test_a.py::test_op[*]", "test_a.py::test_op[+]"),
+        ("test_a.py::test_op[a*b]", "test_a.py::test_op[a**b]"),
+        ("test_a.py::test_op", "sub/test_a.py::test_op"),
+    ],
+)
+def test_an_accepted_id_excuses_only_itself(vendor, failing, other):
+    vendor.accept(vendor.run_of([result(failing, "fail"), result(other)]))
+    outcome = outcome_of(vendor.run_of([result(failing, "fail"), result(other, "fail")]))
+    assert {v.result.id: v.expected for v in outcome.verdicts} == {failing: True, other: False}
+
+
+@pytest.mark.parametrize("shown_by", ["its device", "the adapter beside it"])
+def test_another_devices_file_is_left_alone(vendor, shown_by):
+    if shown_by == "its device":
+        vendor.accept(vendor.run(TESTS[:1], identity=IDENTITY | {"name": "known"}))
+    else:
+        vendor.file.write_text(BY_HAND)
+        vendor.file.with_suffix(".py").write_text("class Mine(Adapter): ...")
+    before = vendor.file.read_text()
+    code, output = vendor.accept(vendor.run(TESTS[-1:]))
+    assert (code, vendor.file.read_text()) == (2, before)
+    assert "holds the known failures of known, not of npu" in output

@@ -29,6 +29,7 @@ def is_disabled(document, test_id=ID, identity=ASCEND):
         (NAME.replace("_npu", "_privateuse1"), ID, True),
         ("test_add (__main__.TestOps)", ID, True),
         ("test_add (test_ops.more.TestOps)", ID, True),
+        ("test_add (__main__.TestOps.test_add)", ID, True),
         ("test_add (__main__.TestOther)", ID, False),
         ("test_ad (__main__.TestOps)", ID, False),
         ("test_a-b (__main__.Test_Kind.MODULE)", "x.py::Test_Kind.MODULE::test_a-b", True),

@@ -11,6 +11,7 @@ from torch_conform.results.records import Result, Status
 ID = "suites/a/test_a.py::TestA::test_b[float16-2x3]"
 ENTRY = '[[known]]\npattern = "*"\nstatus = "fail"\nreason = "why"\n'
 IDENTITY = {"torch": "2.13.0a0+git123", "triton": None, "chip": "Ascend910B3"}
+IDENTITY |= {"python": "3.11.7", "isa": "avx2 bf16"}
 
 
 def expecting(text, level="standard", today="2026-06-15"):
@@ -29,6 +30,11 @@ def explains(text, status=Status.FAIL, reason="", **circumstances):
         ("a/test_a.py::*", True),
         ("*[float16-*]", True),
         ("*test_b*16*3]", True),
+        ("./suites/a/test_a.py::*", True),
+        (r"suites\\a\\test_a.py::*", True),
+        (r".\\suites\\a\test_a.py::*", True),  # TOML takes the last backslash for a tab's
+        ("./a/test_a.py::*", False),
+        (r"*[float16-2\\*3]", False),
         ("_a.py::*", False),
         ("suites/a/test_a.py", False),
         ("*test_b", False),
@@ -47,6 +53,15 @@ def test_patterns(pattern, matches):
         ('torch = ">=2.13,<2.14.1"', True),
         ('torch = "==2.13.*"', True),
         ('torch = "<2.13"', False),
+        ('torch = "==2.13.0a0+git123"', True),
+        ('torch = "==2.13.0+cpu"', False),
+        ('python = "==3.11"', True),
+        ('python = "<=3.11"', True),
+        ('python = "!=3.11"', False),
+        ('python = "==3.1"', False),
+        ('isa = "AVX2, not AVX-512"', True),
+        ('isa = "avx512"', False),
+        ('isa = "avx2, not bf16"', False),
         ('triton = ">=3"', False),
         ('chip = "ascend910*"', True),
         ('chip = "Ascend310*"', False),
@@ -54,6 +69,25 @@ def test_patterns(pattern, matches):
 )
 def test_conditions(condition, holds):
     assert explains(ENTRY + condition) is holds
+
+
+def test_a_version_holds_as_the_run_prints_it():
+    (entry,) = known_files.parse(ENTRY + 'torch = "==2.13.0+cpu"', "known.toml").entries
+    assert entry.applies_to({"torch": "2.13.0+cpu"})
+
+
+@pytest.mark.parametrize(
+    ("versions", "is_empty"),
+    [(">=2.14,<2.11", True), ("==2.9,==2.11", True), (">2.9,<2.10", False), ("!=2.9.*", False)],
+)
+def test_a_range_with_nothing_in_it_is_noted(versions, is_empty):
+    notes = known_files.parse(f'{ENTRY}torch = "{versions}"', "known.toml").notes
+    assert any("entry 1 can never apply" in note for note in notes) is is_empty
+
+
+def test_a_dtype_may_have_torchs_other_name():
+    known = known_files.parse('[supported]\ndtypes = ["float", "torch.half", "bf16"]', "known.toml")
+    assert known.supported.dtypes == ("float32", "float16", "bfloat16")
 
 
 @pytest.mark.parametrize(("pattern", "matches"), [("*_a.py", True), ("test_a.py*", False)])
@@ -84,6 +118,13 @@ def test_a_file_as_windows_saves_it_reads_the_same(tmp_path):
         (ENTRY + "torch = 2.13", "text in quotes"),
         (ENTRY.replace("[[known]]", "[known]"), "double brackets"),
         (ENTRY.replace('"why"', "why"), "line 4"),
+        (ENTRY + 'isa = "avx521"', "Did you mean 'avx512'"),
+        (ENTRY.replace("*", r"suites\jit\*"), "single quotes"),
+        pytest.param("format = " + "1" * 5000, "not valid TOML", id="long number"),
+        pytest.param("format = 0x" + "f" * 5000, "too large to show", id="long hexadecimal"),
+        pytest.param("a." * 40_000 + "a = 1", "more than 100 parts", id="long key"),
+        pytest.param("[" + '"a".' * 40_000 + "a]", "more than 100 parts", id="long table name"),
+        pytest.param("a = " + "[" * 40_000, "not valid TOML", id="deep list"),
         ("format = 2", "this version reads `format = 1`"),
         (ENTRY.encode("utf-16"), "save it as UTF-8"),
         (None, "No such file"),

@@ -1,5 +1,6 @@
 """The wheel runs the shipped suites from any folder, with the ids that a clone gives them."""
 
+import re
 import sys
 import zipfile
 
@@ -19,12 +20,14 @@ def installed(new_project):
     return builder.folder / "site"
 
 
-def test_it_installs_one_package_and_no_pinned_torch(installed):
+def test_it_installs_one_package_and_never_touches_torch(installed):
     assert [path.name for path in installed.iterdir() if "dist-info" not in path.name] == [
         "torch_conform"
     ]
     (metadata,) = installed.glob("*.dist-info/METADATA")
-    assert "Requires-Dist: torch>=2.11.0.dev0\n" in metadata.read_text()
+    required = re.findall(r"^Requires-Dist: ([\w-]+)(?!.*extra ==)", metadata.read_text(), re.M)
+    assert "pytest" in required
+    assert {"torch", "triton"}.isdisjoint(required)
 
 
 def test_it_runs_beside_a_vendors_own_devices_and_suites(installed, project):

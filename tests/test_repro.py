@@ -1,6 +1,8 @@
 """`repro` on the simulated device: a short script, which fails only while the fault is there."""
 
+import io
 import sys
+import tokenize
 
 import pytest
 import torch
@@ -70,6 +72,13 @@ def test_a_hostile_id_stays_text_in_the_script(tmp_path, capsys):
     scope = {}
     exec(script.partition("out = tempfile")[0], scope)
     assert (code, scope["arguments"][-1], "os" in scope) == (0, test, False)
+
+
+def test_a_message_never_becomes_the_scripts_encoding(tmp_path, capsys):
+    failure = result("test_a.py::test_b", "fail", "bad encoding: blocked")
+    _, script = command(capsys, "repro", saved_run(tmp_path, [failure]), failure.id)
+    assert "encoding: blocked" in script
+    assert tokenize.detect_encoding(io.BytesIO(script.encode()).readline)[0] == "utf-8"
 
 
 @pytest.mark.parametrize(

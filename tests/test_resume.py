@@ -9,6 +9,7 @@ from project import COMMAND, has_ended, wait_for
 TESTS = """
     import ctypes, os, signal, subprocess, sys
     from pathlib import Path
+    import helper
     def log(name):
         with open("log", "a") as file:
             print(name, file=file)
@@ -24,12 +25,12 @@ TESTS = """
         log("blocks")
     def test_last(): log("last")
 """
-BACK_END = {"back_end/__init__": "", "back_end/kernels": "VERSION = 1"}
+MODULES = {"back_end/__init__": "", "back_end/kernels": "VERSION = 1", "helper": "LIMIT = 1"}
 ARGUMENTS = ("run", "test_a.py", "--device", "cpu", "--import", "back_end")
 
 
 def interrupt(project, number, meanwhile=lambda: None):
-    project.write(test_a=TESTS, **BACK_END)
+    project.write(test_a=TESTS, **MODULES)
     process = project.start(*COMMAND, *ARGUMENTS, "--out", "out")
     wait_for((project.folder / "pids").exists, "the test to block")
     meanwhile()
@@ -82,11 +83,13 @@ def test_a_run_that_is_still_going_cannot_be_resumed(stopped):
         (["--shard", "1/2"], {}, "another selection"),
         (["test_a.py::test_last"], {}, "another selection"),
         ([], {"back_end/kernels": "VERSION = 22"}, "another device or build"),
-        ([], {"test_a": TESTS + "    def test_new(): pass"}, "no longer has the same tests"),
+        ([], {"test_a": TESTS + "    def test_new(): pass"}, "test_a.py changed after the run"),
+        ([], {"test_a": TESTS.replace('log("first")', "1 / 0")}, "test_a.py changed after the run"),
+        ([], {"helper": "LIMIT = 2"}, "helper.py changed after the run"),
     ],
 )
 def test_resume_refuses_anything_else_and_changes_nothing(stopped, arguments, edit, words):
-    stopped.write(**{"test_a": TESTS} | BACK_END | edit)
+    stopped.write(**{"test_a": TESTS} | MODULES | edit)
     refused = stopped.command("run", *arguments, "--resume", "out")
     assert refused.code == 2
     assert words in refused.output

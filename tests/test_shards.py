@@ -1,6 +1,7 @@
 """Shards cover a run exactly once, and only a whole, matching set merges."""
 
 import pytest
+from runs import command, result, saved_run
 
 from torch_conform.runner.plan import in_shard
 
@@ -17,6 +18,7 @@ def shards(new_project):
     project.runs = [project.run(".", "--shard", f"{i}/2", out=f"shard{i}") for i in (1, 2)]
     project.run(".", "--shard", "2/2", "--seed", "1", out="other-seed")
     project.run(".", "--shard", "2/2", device="sim", out="other-device")
+    project.write(test_a=TESTS.replace("7", "8")).run(".", "--shard", "2/2", out="other-code")
     project.write(test_a=TESTS.replace("20", "21")).run(".", "--shard", "2/2", out="other-tests")
     return project
 
@@ -39,6 +41,7 @@ def test_merged_shards_are_the_whole_run(shards):
         (["shard1", "other-seed"], "seed is 1, not 0"),
         (["shard1", "other-device"], "name is 'sim', not 'cpu'"),
         (["shard1", "other-tests"], "other tests"),
+        (["shard1", "other-code"], "the checksum of test_a.py"),
         (["shard1", "."], "not a run's folder"),
     ],
 )
@@ -47,6 +50,19 @@ def test_merge_refuses(shards, folders, words):
     assert refused.code == 2
     assert words in refused.output
     assert not (shards.folder / "refused").exists()
+
+
+@pytest.mark.parametrize("difference", ['torch = "<2"', 'level = "full"', "expires = 2020-01-01"])
+@pytest.mark.parametrize("order", ["12", "21"])
+def test_entries_must_agree_in_all_that_changes_a_verdict(tmp_path, capsys, difference, order):
+    for index, more in (1, ""), (2, difference):
+        known = tmp_path / "known.toml"
+        known.write_text(f'[[known]]\npattern = "*"\nstatus = "fail"\nreason = "why"\n{more}')
+        results = [result(f"test_a.py::test_{index}", "fail")]
+        saved_run(tmp_path / str(index), results, [known], shard=[index, 2])
+    folders = [tmp_path / index for index in order]
+    code, output = command(capsys, "merge", *folders, "--out", tmp_path / "merged")
+    assert (code, "other known failures" in output) == (2, True)
 
 
 def test_a_shard_that_was_cut_short_leaves_the_merged_run_incomplete(shards):

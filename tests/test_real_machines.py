@@ -1,0 +1,94 @@
+"""The verdict on a device does not depend on its host, its card's mode or its versions."""
+
+import pytest
+
+from torch_conform.device import host, versions
+
+EXCLUSIVE_CARD = """
+    import fcntl
+    from torch_conform.sim.backend import register
+    from torch_conform.sim.module import SimModule
+
+    class Module(SimModule):
+        lock = None
+        def set_device(self, device):
+            if self.lock is None:
+                lock = open("card.lock", "w")
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise RuntimeError("all devices are busy or unavailable") from None
+                self.lock = lock
+            super().set_device(device)
+
+    register("mydev", Module("mydev"))
+"""
+USES_THE_CARD = """
+    import os, torch
+    def test_it(device): torch.ones(2).to(device)
+    def test_aborts(): os.abort()
+    def test_after(device): torch.ones(2).to(device)
+"""
+BROKEN_HOST = """
+    import os, torch
+    sin, cos = torch.Tensor.sin, torch.Tensor.cos
+    def abort_on(is_guilty, function):
+        return lambda x, **options: os.abort() if is_guilty(x) else function(x, **options)
+    torch.sin = abort_on(lambda x: x.is_cpu, torch.sin)
+    torch.cos = abort_on(lambda x: not x.is_cpu, torch.cos)
+"""
+
+
+def test_a_card_that_serves_one_process_at_a_time_needs_no_flag(project):
+    project.write(card=EXCLUSIVE_CARD, test_a=USES_THE_CARD, test_b=USES_THE_CARD)
+    run = project.run(".", "--import=card", "--reruns=1", device="mydev")
+    assert "a card serves one process at a time" in run.output
+    assert run.report["counts"] == {"pass": 4, "crash": 2}
+
+
+def test_a_crash_in_the_reference_is_not_the_devices(project):
+    project.write(host=BROKEN_HOST)
+    selection = ("operators", "--op=sin", "--op=cos", "--dtype=float32", "-k", "test_samples")
+    run = project.run(*selection, "--import=host", "--reruns=0", device="sim")
+    sin, cos = (run[f"test_samples[{op}-float32]"] for op in ("sin", "cos"))
+    assert (sin["status"], cos["status"]) == ("not_run", "crash")
+    assert "says nothing of the device" in sin["reason"]
+    assert "Not judged" in run.output
+
+
+@pytest.mark.parametrize(
+    ("limit", "ruled_out"), [("AVX2", {"avx512", "amx"}), ("SSE41", {"avx2", "avx512", "amx"})]
+)
+def test_the_instruction_sets_follow_onednns_limit(monkeypatch, limit, ruled_out):
+    for name in ("avx2", "avx512", "amx_tile"):
+        monkeypatch.setattr(f"torch.cpu._is_{name}_supported", lambda: True)
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "ALL")
+    every = set(host.instruction_sets().split())
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", limit)
+    assert every - set(host.instruction_sets().split()) == ruled_out
+
+
+@pytest.mark.parametrize(
+    ("found", "words"),
+    [
+        ({"torch": "2.6.0+cpu"}, "torch 2.6.0+cpu is older than 2.7"),
+        ({"torch": "2.17.0a0+git1234"}, "is newer than 2.16"),
+        ({"triton": "3.1.0"}, "triton 3.1.0 is older than 3.2"),
+        ({"triton": "nightly"}, "is no version"),
+    ],
+)
+def test_an_unknown_version_is_said_aloud(found, words):
+    (warning,) = versions.warnings_about(**found)
+    assert words in warning
+
+
+@pytest.mark.parametrize("torch", ["2.7.0a0+git1234", "2.9.1+musa_4.2", "2.16.9"])
+def test_a_supported_version_needs_no_remark(torch):
+    assert not list(versions.warnings_about(torch=torch, triton=None))
+
+
+def test_the_remark_reaches_the_report(project):
+    project.write(future="import torch\ntorch.__version__ = type(torch.__version__)('9.0.0')")
+    run = project.write(test_a="def test_it(): pass").run("test_a.py", "--import=future")
+    assert run.code == 0
+    assert "torch 9.0.0 is newer than" in run.report["notes"][0]
