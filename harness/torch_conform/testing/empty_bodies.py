@@ -31,10 +31,15 @@ class EmptyBodies:
         self._subtests.clear()
         body = item.obj
         item.obj = _checking_what_it_returns(body, _can_await(item))
+        # unittest, to which pytest leaves an async method, looks it up on the instance.
+        is_left_to_unittest = isinstance(item.instance, unittest.IsolatedAsyncioTestCase)
+        on_instance = vars(item.instance) if is_left_to_unittest else {}
+        on_instance[item.name] = item.obj
         try:
             yield
         finally:
             item.obj = body
+            on_instance.pop(item.name, None)
         skipped = [subtest for subtest in self._subtests if subtest.skipped]
         if skipped and len(skipped) == len(self._subtests):
             pytest.skip(f"every subtest was skipped: {skip_reason(skipped[0])}")
