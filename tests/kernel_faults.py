@@ -65,7 +65,7 @@ FAULTS = {
     "dy is read as contiguous": Fault(
         "layer_norm",
         "*_with_layout(dy)",
-        "dy, _with_layout(dy.contiguous())[1]",
+        "dy, *_with_layout(dy.contiguous())[1:]",
         NORM + "::test_dy_is_read_by_its_strides[transposed]",
     ),
     "x is copied": Fault(

@@ -12,6 +12,7 @@ from torch_conform.workloads.triton_cases import (
     COMPILED,
     STANDARD,
     WARPS,
+    skipped_if_the_interpreter_lacks,
     standard,
     unwritten,
     whole_numbers,
@@ -57,7 +58,8 @@ class TestAtomics(TestCase):
             functools.reduce(OPS[op], values[indices == index].tolist(), first)
             for index, first in enumerate(bins.tolist())
         ]
-        actual = self.scatter(op, bins, indices, values, block=128)
+        with skipped_if_the_interpreter_lacks(f"atomic {op} in {dtype}"):
+            actual = self.scatter(op, bins, indices, values, block=128)
         self.assertEqual(actual, torch.tensor(expected, dtype=dtype), exact=True)
 
     @parametrize(

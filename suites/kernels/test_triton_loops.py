@@ -85,7 +85,7 @@ class TestDot(TestCase):
             height, width, dtype=torch.float32 if a.is_floating_point() else torch.int32
         )
         kernels.language_loops.matmul[math.ceil(height / tile), math.ceil(width / tile)](
-            a, a.stride(), b, b.stride(), target, height, width, depth, tile, 32, **options
+            a, *a.stride(), b, *b.stride(), target, height, width, depth, tile, 32, **options
         )
         return target
 

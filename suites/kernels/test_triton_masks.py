@@ -57,7 +57,7 @@ class TestMasks(TestCase):
         source, expected = to_device(values, layout), target.cpu().clone()
         expected[: shape[0], : shape[1]] = values
         kernels.language_memory.copy_matrix[2, 2](
-            source, source.stride(), target, target.stride(), shape, 32, num_warps=warps
+            source, *source.stride(), target, *target.stride(), *shape, 32, num_warps=warps
         )
         self.assertEqual(target, expected, exact=True)
 

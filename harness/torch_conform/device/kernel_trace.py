@@ -80,16 +80,19 @@ class KernelTrace:
             names = [_stem(child.name) for child in children]
             copies = [c for c, name in zip(children, names, strict=True) if name in _COPIES]
             destinations = {place for copy in copies for place in self._destinations(copy)}
-            repeats_on_the_cpu = any(
-                name == _stem(call.name) and not self._dtypes_on_device(child)
+            repeats = [
+                child
                 for child, name in zip(children, names, strict=True)
-            )
-            if "to_cpu" in names or (repeats_on_the_cpu and "cpu" in destinations):
+                if name == _stem(call.name) and not self._dtypes_on_device(child)
+            ]
+            # A port with a `_to_copy` of its own shows no `copy_`, but its operand reappears.
+            moved = _shapes(copies, self._device_type) & _shapes(repeats, "cpu")
+            if "to_cpu" in names or (repeats and "cpu" in destinations) or moved:
                 findings.fallbacks[call.name] |= dtypes
                 return
             if len(destinations) > 1:
                 findings.round_trips[call.name] |= dtypes
-            findings.shares_memory |= repeats_on_the_cpu
+            findings.shares_memory |= bool(repeats)
         for child in children:
             self._examine(child, findings)
 
@@ -115,6 +118,12 @@ def _tensors(call: Any) -> Iterator[Any]:
         for item in given if isinstance(given, list) else [given]:
             if isinstance(item, _profiler._TensorMetadata):
                 yield item
+
+
+def _shapes(calls: list[Any], device_type: str) -> set[tuple[int, ...]]:
+    """Of their operands on that device, leaving out scalars."""
+    operands = (tensor for call in calls for tensor in _tensors(call))
+    return {tuple(t.sizes) for t in operands if t.device.type == device_type and t.sizes}
 
 
 def _stem(operator: str) -> str:

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 import triton.testing
 
-from torch_conform.kernels.triton_versions import is_interpreted
+from torch_conform.kernels.triton_versions import autotuned, is_interpreted
 
 # The block sets the order of addition, and so the bits. None has the default 4 warps or 3 stages.
 CONFIGS = (
@@ -49,7 +49,7 @@ class RowSums:
         self._favourite = favourite
         #: How many times a config has been timed.
         self.benchmarks = 0
-        self.kernel = triton.autotune(list(configs), ["WIDTH"], do_bench=self._time)(_row_sums)
+        self.kernel = autotuned(_row_sums, list(configs), ["WIDTH"], do_bench=self._time)
 
     def __call__(self, x: torch.Tensor) -> torch.Tensor:
         rows, width = x.shape

@@ -81,9 +81,11 @@ def collatz_lengths(starts: tl.tensor, target: tl.tensor, SIZE: tl.constexpr) ->
 @triton.jit
 def matmul(
     a: tl.tensor,
-    a_strides: tl.tuple,
+    a_stride0: tl.tensor,
+    a_stride1: tl.tensor,
     b: tl.tensor,
-    b_strides: tl.tuple,
+    b_stride0: tl.tensor,
+    b_stride1: tl.tensor,
     target: tl.tensor,
     height: tl.tensor,
     width: tl.tensor,
@@ -97,8 +99,8 @@ def matmul(
     total = tl.zeros((TILE, TILE), target.dtype.element_ty)
     for start in range(0, DEPTH, STEP):
         across, down = start + tl.arange(0, STEP)[None, :], start + tl.arange(0, STEP)[:, None]
-        left = a + rows * a_strides[0] + across * a_strides[1]
-        right = b + down * b_strides[0] + columns * b_strides[1]
+        left = a + rows * a_stride0 + across * a_stride1
+        right = b + down * b_stride0 + columns * b_stride1
         total = tl.dot(
             tl.load(left, mask=(rows < height) & (across < DEPTH), other=0),
             tl.load(right, mask=(down < DEPTH) & (columns < width), other=0),

@@ -32,17 +32,20 @@ def pad(
 @triton.jit
 def copy_matrix(
     source: tl.tensor,
-    source_strides: tl.tuple,
+    source_stride0: tl.tensor,
+    source_stride1: tl.tensor,
     target: tl.tensor,
-    target_strides: tl.tuple,
-    shape: tl.tuple,
+    target_stride0: tl.tensor,
+    target_stride1: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
     TILE: tl.constexpr,
 ) -> None:
     rows = tl.program_id(0) * TILE + tl.arange(0, TILE)[:, None]
     columns = tl.program_id(1) * TILE + tl.arange(0, TILE)[None, :]
-    inside = (rows < shape[0]) & (columns < shape[1])
-    tile = tl.load(source + rows * source_strides[0] + columns * source_strides[1], mask=inside)
-    tl.store(target + rows * target_strides[0] + columns * target_strides[1], tile, mask=inside)
+    inside = (rows < height) & (columns < width)
+    tile = tl.load(source + rows * source_stride0 + columns * source_stride1, mask=inside)
+    tl.store(target + rows * target_stride0 + columns * target_stride1, tile, mask=inside)
 
 
 @triton.jit

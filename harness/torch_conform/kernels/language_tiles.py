@@ -60,7 +60,7 @@ def subtract_max(
 @triton.jit
 def _widen_range(
     low: tl.tensor, high: tl.tensor, other_low: tl.tensor, other_high: tl.tensor
-) -> tl.tuple:
+) -> tuple[tl.tensor, ...]:
     return tl.minimum(low, other_low), tl.maximum(high, other_high)
 
 
@@ -86,7 +86,9 @@ def cumsum(
 
 
 @triton.jit
-def _compose(a: tl.tensor, b: tl.tensor, next_a: tl.tensor, next_b: tl.tensor) -> tl.tuple:
+def _compose(
+    a: tl.tensor, b: tl.tensor, next_a: tl.tensor, next_b: tl.tensor
+) -> tuple[tl.tensor, ...]:
     return a * next_a, b * next_a + next_b
 
 

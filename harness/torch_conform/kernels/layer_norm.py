@@ -16,7 +16,7 @@ from torch_conform.kernels.layer_norm_configs import (
     RowConfig,
     TileConfig,
 )
-from torch_conform.kernels.triton_versions import is_interpreted
+from torch_conform.kernels.triton_versions import autotuned, is_interpreted
 
 WIDEST_ROW = 4096
 MOST_ROWS = 2**30
@@ -52,7 +52,7 @@ def _without_spills(configs: list[Any], _: Any, COLUMNS: int, **__: Any) -> list
 
 
 def _autotuned(kernel: Any, configs: list[Any], **options: Any) -> Any:
-    return triton.autotune(configs, ["height", "width"], do_bench=_milliseconds, **options)(kernel)
+    return autotuned(kernel, configs, ["height", "width"], do_bench=_milliseconds, **options)
 
 
 _BY_ROWS = [triton.Config({"ROWS": rows}, num_warps=warps) for rows, warps in ROW_CONFIGS]
@@ -151,12 +151,12 @@ def _total(partial_sums: Tensor, tile: TileConfig | None) -> Tensor:
     return total
 
 
-def _with_layout(x: Tensor) -> tuple[Tensor, tuple[int, ...]]:
+def _with_layout(x: Tensor) -> tuple[Tensor | int, ...]:
     """The tensor, and its two middle sizes and four strides when it is seen as 4-D."""
     if x.is_contiguous():
-        return x, (1, 1, x.shape[-1], 0, 0, 1)
+        return x, 1, 1, x.shape[-1], 0, 0, 1
     if x.ndim > 4:
         x = x.flatten(0, -4)  # copies only if these dimensions cannot be merged
     while x.ndim < 4:
         x = x.unsqueeze(-2)
-    return x, (*x.shape[1:3], *x.stride())
+    return x, *x.shape[1:3], *x.stride()

@@ -1,4 +1,7 @@
-"""LayerNorm's forward and backward kernels, for rows so short that a program holds several."""
+"""LayerNorm's forward and backward kernels, for rows so short that a program holds several.
+
+Sizes and strides are separate arguments, because Triton 3.2 cannot pass a tuple.
+"""
 
 import triton
 import triton.language as tl
@@ -7,18 +10,28 @@ from torch_conform.kernels.row_stats import center
 
 
 @triton.jit
-def _load_rows(
-    source: tl.tensor, layout: tl.tuple, rows: tl.tensor, columns: tl.tensor, inside: tl.tensor
+def _row_starts(
+    rows: tl.tensor,
+    size1: tl.tensor,
+    size2: tl.tensor,
+    stride0: tl.tensor,
+    stride1: tl.tensor,
+    stride2: tl.tensor,
 ) -> tl.tensor:
-    """Reads a 4-D tensor in place. Triton compiles a size of 1 in, and the divisions vanish."""
-    size1, size2, stride0, stride1, stride2, stride3 = layout
-    starts = (
+    """Where a 4-D tensor's rows start. Triton compiles a size of 1 in, and the divisions vanish."""
+    return (
         (rows // size2 // size1).to(tl.int64) * stride0
         + (rows // size2 % size1).to(tl.int64) * stride1
         + (rows % size2).to(tl.int64) * stride2
     )
-    offsets = starts[:, None] + columns[None, :].to(tl.int64) * stride3
-    return tl.load(source + offsets, mask=inside, other=0.0).to(tl.float32)
+
+
+@triton.jit
+def _load_rows(
+    starts: tl.tensor, stride: tl.tensor, columns: tl.tensor, inside: tl.tensor
+) -> tl.tensor:
+    places = starts[:, None] + columns[None, :].to(tl.int64) * stride
+    return tl.load(places, mask=inside, other=0.0).to(tl.float32)
 
 
 @triton.jit
@@ -42,7 +55,12 @@ def _scale(variance: tl.tensor, eps: tl.tensor, is_row: tl.tensor) -> tl.tensor:
 @triton.jit
 def forward(
     xs: tl.tensor,
-    x_layout: tl.tuple,
+    x_size1: tl.tensor,
+    x_size2: tl.tensor,
+    x_stride0: tl.tensor,
+    x_stride1: tl.tensor,
+    x_stride2: tl.tensor,
+    x_stride3: tl.tensor,
     weights: tl.tensor,
     biases: tl.tensor,
     ys: tl.tensor,
@@ -55,7 +73,8 @@ def forward(
     rows = tl.program_id(0) * ROWS + tl.arange(0, ROWS)
     columns = tl.arange(0, COLUMNS)
     inside = (rows < height)[:, None] & (columns < width)[None, :]
-    x = _load_rows(xs, x_layout, rows, columns, inside)
+    x_starts = _row_starts(rows, x_size1, x_size2, x_stride0, x_stride1, x_stride2)
+    x = _load_rows(xs + x_starts, x_stride3, columns, inside)
     weight = tl.load(weights + columns[None, :], mask=columns[None, :] < width).to(tl.float32)
     bias = tl.load(biases + columns[None, :], mask=columns[None, :] < width).to(tl.float32)
 
@@ -67,9 +86,19 @@ def forward(
 @triton.jit
 def backward(
     xs: tl.tensor,
-    x_layout: tl.tuple,
+    x_size1: tl.tensor,
+    x_size2: tl.tensor,
+    x_stride0: tl.tensor,
+    x_stride1: tl.tensor,
+    x_stride2: tl.tensor,
+    x_stride3: tl.tensor,
     dys: tl.tensor,
-    dy_layout: tl.tuple,
+    dy_size1: tl.tensor,
+    dy_size2: tl.tensor,
+    dy_stride0: tl.tensor,
+    dy_stride1: tl.tensor,
+    dy_stride2: tl.tensor,
+    dy_stride3: tl.tensor,
     weights: tl.tensor,
     dxs: tl.tensor,
     partial_sums: tl.tensor,
@@ -93,8 +122,10 @@ def backward(
     for start in range(0, BLOCK, ROWS):
         rows = block * BLOCK + start + tl.arange(0, ROWS)
         inside = (rows < end)[:, None] & (columns < width)[None, :]
-        x = _load_rows(xs, x_layout, rows, columns, inside)
-        dy = _load_rows(dys, dy_layout, rows, columns, inside)
+        x_starts = _row_starts(rows, x_size1, x_size2, x_stride0, x_stride1, x_stride2)
+        x = _load_rows(xs + x_starts, x_stride3, columns, inside)
+        dy_starts = _row_starts(rows, dy_size1, dy_size2, dy_stride0, dy_stride1, dy_stride2)
+        dy = _load_rows(dys + dy_starts, dy_stride3, columns, inside)
 
         _, deviation, variance = center(x, inside, width)
         scale = _scale(variance, eps, rows < end)

@@ -10,7 +10,7 @@ _TILE_BYTES = 8 * 1024
 
 
 @triton.jit
-def center(x: tl.tensor, inside: tl.tensor, width: tl.tensor) -> tl.tuple:
+def center(x: tl.tensor, inside: tl.tensor, width: tl.tensor) -> tuple[tl.tensor, ...]:
     """Each row's mean, the deviations from it, and its variance. `x` is 0 outside the row."""
     mean = tl.sum(x, axis=1) / width
     # Without the mask, each padding lane would add mean² to the variance.

@@ -11,6 +11,19 @@ def is_interpreted() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
 
 
+def autotuned(kernel: Any, configs: list[Any], key: list[str], **options: Any) -> Any:
+    """`triton.autotune`, which in 3.2 forgets to pass `do_bench` on."""
+    from triton.runtime import Autotuner
+
+    if is_interpreted():
+        from triton.runtime import interpreter
+
+        # 3.2's interpreter takes some of a config's own options for the kernel's arguments.
+        ignored = getattr(interpreter, "RESERVED_KWS", [])
+        ignored += configs[0].all_kwargs().keys() - configs[0].kwargs.keys() - {*ignored}
+    return Autotuner(kernel, kernel.arg_names, configs, key, None, None, **options)
+
+
 @contextmanager
 def launches_of(owner: object, kernel_name: str) -> Iterator[list[tuple[Any, ...]]]:
     """Lists the arguments of each launch. Before 3.6, the interpreter has no hook for that."""

@@ -1,8 +1,11 @@
 """Cases and inputs that the tests of Triton kernels share. Nothing here imports Triton."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
+import pytest
 import torch
 
 from torch_conform.device.target import current_target
@@ -23,6 +26,17 @@ STAGES = (3, case(1, COMPILED, STANDARD), case(2, COMPILED, FULL), case(5, COMPI
 def standard(*values: Any) -> list[Any]:
     """Cases that run from the standard level up."""
     return [case(value, STANDARD) for value in values]
+
+
+@contextmanager
+def skipped_if_the_interpreter_lacks(feature: str) -> Iterator[None]:
+    """For a dtype that only newer interpreters take. A compiler's refusal stays a failure."""
+    try:
+        yield
+    except Exception as error:
+        if current_target().interprets_triton and "Unsupported data type" in str(error):
+            pytest.skip(f"the interpreter of this Triton has no {feature}")
+        raise
 
 
 def whole_numbers(*shape: int, dtype: torch.dtype = torch.float32, limit: int = 9) -> torch.Tensor:
