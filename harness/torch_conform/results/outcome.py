@@ -24,6 +24,7 @@ class Outcome:
 
     @classmethod
     def of(cls, run: Run) -> Self:
+        run = run.snapshot()  # reports are also written while results still come in
         verdicts = list(run.verdicts())
         counts = Counter(verdict.result.status for verdict in verdicts)
         return cls(run, verdicts, counts, *_conclude(run, verdicts, counts))

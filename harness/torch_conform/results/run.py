@@ -1,6 +1,7 @@
 """A run, as its journal's events build it up, and the verdicts that follow from it."""
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -101,6 +102,10 @@ class Run:
                 self.ending = Ending(ExitCode(event["exit_code"]), event["message"])
             case kind:
                 raise ValueError(f"unknown event '{kind}'")
+
+    def snapshot(self) -> "Run":
+        """A copy that later events do not change."""
+        return Run(**{name: copy(value) for name, value in vars(self).items()})
 
     def judge_by(self, known: Known) -> None:
         """As of the day on which the run began, so that its verdicts never change."""
