@@ -1,8 +1,12 @@
 """The verdict on a device does not depend on its host, its card's mode or its versions."""
 
 import pytest
+from runs import result, saved_run
 
 from torch_conform.device import host, versions
+from torch_conform.report.digest import Digest
+from torch_conform.results import journal
+from torch_conform.results.outcome import Outcome
 
 EXCLUSIVE_CARD = """
     import fcntl
@@ -92,3 +96,27 @@ def test_the_remark_reaches_the_report(project):
     run = project.write(test_a="def test_it(): pass").run("test_a.py", "--import=future")
     assert run.code == 0
     assert "torch 9.0.0 is newer than" in run.report["notes"][0]
+
+
+def test_tritons_compile_errors_say_why_on_their_first_line(project):
+    pytest.importorskip("triton")
+    tests = """
+        import ast, triton
+        def at_a_place(why=None):
+            return triton.CompilationError("x = y", ast.parse("x = y").body[0], why)
+        def test_a_builtin(): raise at_a_place() from ValueError("no bf16 here")
+        def test_a_callee(): raise at_a_place() from at_a_place("NameError('y')")
+    """
+    run = project.write(test_a=tests).run("test_a.py", "--reruns=0")
+    assert sorted(test["reason"] for test in run.tests.values()) == [
+        "CompilationError: at 1:0: NameError('y')",
+        "CompilationError: at 1:0: ValueError: no bf16 here",
+    ]
+
+
+def test_a_report_is_of_one_moment_though_results_still_come_in(tmp_path):
+    run = journal.read(saved_run(tmp_path, [result("a"), result("b", "not_run")]))
+    outcome = Outcome.of(run)
+    run.apply({"event": "result", "result": result("b", "not_run", "late").to_json()})
+    assert "Not judged" not in Digest.of(outcome).tallies
+    assert "Not judged" in Digest.of(Outcome.of(run)).tallies

@@ -12,7 +12,7 @@ from torch_conform.workloads.triton_cases import (
     COMPILED,
     STANDARD,
     WARPS,
-    skipped_if_the_interpreter_lacks,
+    skipped_if_triton_lacks,
     standard,
     unwritten,
     whole_numbers,
@@ -58,7 +58,7 @@ class TestAtomics(TestCase):
             functools.reduce(OPS[op], values[indices == index].tolist(), first)
             for index, first in enumerate(bins.tolist())
         ]
-        with skipped_if_the_interpreter_lacks(f"atomic {op} in {dtype}"):
+        with skipped_if_triton_lacks(f"atomic {op} in {dtype}"):
             actual = self.scatter(op, bins, indices, values, block=128)
         self.assertEqual(actual, torch.tensor(expected, dtype=dtype), exact=True)
 

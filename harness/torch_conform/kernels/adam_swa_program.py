@@ -71,6 +71,8 @@ def _update(
     tl.store(moment1, m, mask=inside)
     tl.store(moment2, v, mask=inside)
     tl.store(average, s, mask=inside)
+    if compute.dtype.element_ty == tl.bfloat16:
+        p = p.to(tl.float32)  # as torch does; Triton 3.2 aborts on a direct cast from float64
     tl.store(compute, p, mask=inside)
 
 

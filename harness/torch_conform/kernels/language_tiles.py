@@ -8,8 +8,9 @@ import triton.language as tl
 def _offsets(SHAPE: tl.constexpr) -> tl.tensor:
     """Built by broadcasting, as real kernels do: a reshape would get another register layout."""
     offsets = tl.full((), 0, tl.int32)
+    tile = tl.full(SHAPE, 0, tl.int32)  # Triton 3.2 can index a shape, but not a constexpr
     for axis in tl.static_range(len(SHAPE)):
-        offsets = tl.expand_dims(offsets, axis) * SHAPE[axis] + tl.arange(0, SHAPE[axis])
+        offsets = tl.expand_dims(offsets, axis) * tile.shape[axis] + tl.arange(0, tile.shape[axis])
     return offsets
 
 
@@ -102,6 +103,6 @@ def recurrence(
     REVERSE: tl.constexpr,
 ) -> None:
     """h[i] = factors[i] * h[i - 1] + terms[i]: a scan whose operands must not change places."""
-    pairs = tl.load(factors + _offsets(SHAPE)), tl.load(terms + _offsets(SHAPE))
-    _, states = tl.associative_scan(pairs, AXIS, _compose, reverse=REVERSE)
+    factor, term = tl.load(factors + _offsets(SHAPE)), tl.load(terms + _offsets(SHAPE))
+    _, states = tl.associative_scan((factor, term), AXIS, _compose, reverse=REVERSE)
     _store(target, states)

@@ -10,7 +10,7 @@ from torch_conform.device.adapter import Adapter
 from torch_conform.locations import SUITES
 from torch_conform.oracle.reference import BrokenReferenceError
 from torch_conform.results.records import NO_REFERENCE, Status
-from torch_conform.results.text import first_line
+from torch_conform.results.text import describe, first_line
 
 _UNSUPPORTED = re.compile(
     r"not implemented for '|Could not run '\w+::|not currently (implemented|supported)"
@@ -41,7 +41,7 @@ def classify(error: BaseException, test_file: Path, adapter: Adapter) -> tuple[S
         return Status.NOT_RUN, first_line(f"{NO_REFERENCE}: {message}")
     if isinstance(error, AssertionError | pytest.fail.Exception) and message:
         return Status.FAIL, first_line(message)
-    summary = adapter.summarize_error(message)
+    summary = adapter.summarize_error(_with_its_cause(error, message))
     reason = first_line(f"{type(error).__name__}: {summary}".removesuffix(": "))
     says_unsupported = (
         (isinstance(error, RuntimeError | TypeError) and _UNSUPPORTED.search(message))
@@ -57,6 +57,16 @@ def _message(error: BaseException) -> str:
         return str(error).strip()
     except Exception:
         return "(its message cannot be printed)"
+
+
+def _with_its_cause(error: BaseException, message: str) -> str:
+    """Triton's compiler starts with a place, such as 'at 4:28:', and says why only further in."""
+    if not (place := re.match(r"at \d+:\d+:$", message, re.MULTILINE)):
+        return message
+    innermost = error
+    while innermost.__cause__:
+        innermost = innermost.__cause__
+    return f"{place[0]} {getattr(innermost, 'error_message', None) or describe(innermost)}"
 
 
 def _raised_in(error: BaseException, file: Path) -> bool:

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from torch_conform.device.target import current_target
+from torch_conform.results.text import describe
 from torch_conform.testing.marks import level, requires
 from torch_conform.testing.parameters import case
 
@@ -22,6 +23,9 @@ TRITON_FLOATS = (torch.float32, case(torch.float16, STANDARD), BFLOAT16)
 WARPS = (4, case(1, COMPILED, FULL), case(8, COMPILED, FULL))
 STAGES = (3, case(1, COMPILED, STANDARD), case(2, COMPILED, FULL), case(5, COMPILED, FULL))
 
+_INTERPRETER_LACKS = "Unsupported data type"
+_LANGUAGE_LACKS = "does not support bf16"
+
 
 def standard(*values: Any) -> list[Any]:
     """Cases that run from the standard level up."""
@@ -29,13 +33,14 @@ def standard(*values: Any) -> list[Any]:
 
 
 @contextmanager
-def skipped_if_the_interpreter_lacks(feature: str) -> Iterator[None]:
-    """For a dtype that only newer interpreters take. A compiler's refusal stays a failure."""
+def skipped_if_triton_lacks(feature: str) -> Iterator[None]:
+    """For a dtype that only newer Tritons take. A back end's own refusal stays a failure."""
     try:
         yield
     except Exception as error:
-        if current_target().interprets_triton and "Unsupported data type" in str(error):
-            pytest.skip(f"the interpreter of this Triton has no {feature}")
+        interpreted = current_target().interprets_triton
+        if (_INTERPRETER_LACKS if interpreted else _LANGUAGE_LACKS) in describe(error):
+            pytest.skip(f"this Triton{' interpreter' * interpreted} has no {feature}")
         raise
 
 
