@@ -43,6 +43,22 @@ def test_an_operator_that_is_always_wrong_is_one_cause(causes):
     assert cause.startswith("cos: wrong even when the inputs are ordinary")
 
 
+def test_a_dtype_in_which_a_plain_sample_fails_needs_no_trigger(causes):
+    assert causes(
+        result("samples[vdot-complex64]", "fail", traits=[]),
+        result("layouts[vdot-complex64]", "fail", traits=[OPERAND]),
+        result("layouts[vdot-complex64-backward]", "fail", traits=[OPERAND]),
+        result("empty[vdot-complex64]", "crash", "killed by SIGSEGV"),
+        result("samples[dot-complex64]", "fail", traits=[]),
+        result("offsets[dot-float32]", "fail"),
+    ) == [
+        "vdot: wrong even when the inputs are ordinary, in complex64, 3 tests",
+        "dot: wrong even when the inputs are ordinary, in complex64, 1 test",
+        "dot: wrong only when a tensor starts at an offset, in float32, 1 test",
+        "vdot: crashes only when an operand is empty, in complex64, 1 test",
+    ]
+
+
 def test_the_callers_of_a_faulty_kernel_join_its_cause(causes):
     facts = {"traits": [OPERAND]}
     assert causes(
