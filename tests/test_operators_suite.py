@@ -485,3 +485,9 @@ def test_a_mean_loss_may_scale_before_it_multiplies_by_the_gradient(monkeypatch)
     slope = (x.detach() - y).clamp(-1, 1)
     assert accepts(expected, 1, torch.tensor(1 / len(x)).half() * slope * 3.5)
     assert not accepts(expected, 1, torch.tensor(1.1 / len(x)).half() * slope * 3.5)
+
+
+def test_lcm_is_not_asked_for_a_multiple_that_overflows():
+    a, b = torch.tensor([[7, 14, 0], [22, 5, 0]], dtype=torch.int8)
+    call = adjustments.adjusted(operators()["lcm"], Call((a, b), {}), backward=False)
+    assert torch.lcm(*call.args).tolist() == [7, 70, 0]

@@ -75,6 +75,18 @@ def _not_just_above_zero(op: Operator, call: Call) -> Call:
     return call
 
 
+def _multiples_that_fit(op: Operator, call: Call) -> Call:
+    """One that overflows has no right sign: `abs` may be taken before it wraps, or after."""
+    if len(call.tensors) < 2 or any(
+        is_inexact(t.dtype) or t.dtype is torch.bool for t in call.tensors
+    ):
+        return call
+    a, b = call.tensors
+    multiple = (a.double() * b.double()).abs() / torch.gcd(a, b)
+    overflows = (multiple > torch.iinfo(torch.result_type(a, b)).max).sum_to_size(b.shape) > 0
+    return call.with_tensor(1, b.masked_fill(overflows, 1)) if overflows.any() else call
+
+
 def _few_channels(op: Operator, call: Call) -> Call:
     if call.tensors[1].dtype in (torch.bfloat16, torch.float16) and len(call.tensors[1]) > 8192:
         raise NotApplicableError("the CPU's kernel corrupts the heap, so there is no reference")
@@ -161,6 +173,7 @@ _ALWAYS = _by_name(
         "F.pixel_unshuffle": _not_empty,
         "F.rms_norm": _explicit_epsilon,
         "F.soft_margin_loss": _signs_as_targets,
+        "lcm": _multiples_that_fit,
         "linalg.lstsq": _common_driver,
         "linspace logspace": _whole_steps,
         "special.shifted_chebyshev_polynomial_u": _not_just_above_zero,
