@@ -222,3 +222,12 @@ def test_another_devices_file_is_left_alone(vendor, shown_by):
     code, output = vendor.accept(vendor.run(TESTS[-1:]))
     assert (code, vendor.file.read_text()) == (2, before)
     assert "holds the known failures of known, not of npu" in output
+
+
+def test_a_file_with_a_shipped_devices_name_is_that_devices(tmp_path, capsys):
+    run, file = saved_run(tmp_path / "run", [result("a", "fail")]), tmp_path / "cuda.toml"
+    file.write_text("format = 1\n")
+    code, output = command(capsys, "accept", run, "--expect", file, "--reason", "seen")
+    assert (code, "of cuda, not of npu" in output) == (2, True)
+    file.write_text('device = "NPU"\n')
+    assert command(capsys, "accept", run, "--expect", file, "--reason", "seen")[0] == 0

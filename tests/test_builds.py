@@ -11,6 +11,7 @@ from runs import result, saved_run
 from torch_conform.commands.run import finish
 from torch_conform.device import builds
 from torch_conform.locations import DEVICES
+from torch_conform.results import sources
 from torch_conform.results.journal import Journal
 
 
@@ -33,6 +34,10 @@ def build_of(project, monkeypatch):
         ("port/__init__.py", "port/kernels/add.cubin", True),
         ("port/__init__.py", "port/kernels/tiling.json", True),
         ("port/__init__.py", "port.libs/libruntime-1a2b.so.3", True),
+        ("port/__init__.py", "port/.libs/libk.so.1", True),
+        ("port.py", "build/lib/add.cubin", True),
+        ("port.py", "kernels/add.cl", True),
+        ("port/__init__.py", "port/out/journal.jsonl", False),
         ("port.py", "libkernels.so.1", True),
         ("port.py", "build/add.cubin", True),
         ("port/__init__.py", "port/logs/today.txt", False),
@@ -46,6 +51,17 @@ def test_a_rebuilt_file_makes_another_build(project, build_of, module, file, cou
     before = build_of("port")
     project.write_file(file, "again")
     assert (build_of("port") != before) is counts
+
+
+def test_code_that_a_test_imports_only_when_it_runs_counts_as_its_source(project):
+    test = "def f():\n import m1, m2, torch\n from pkg import a\n importlib.import_module('m3')"
+    helpers = {"pkg/a.py": "from . import b", "m1.py": "def f(): import m4.part"}
+    rest = ("m2.py", "m3.py", "m4/part.py", "pkg/__init__.py", "pkg/b.py")
+    files = {"test_a.py": test, **helpers, **dict.fromkeys(rest, "")}
+    for name, text in {**files, "torch.py": "", "unused.py": "", "pkg/unused.py": ""}.items():
+        project.write_file(name, text)
+    found = sources.with_their_imports([project.folder / "test_a.py"])
+    assert found == {project.folder / name for name in files}
 
 
 def test_a_run_whose_folder_went_to_a_retry_leaves_the_retrys_reports_alone(project):

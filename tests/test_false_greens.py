@@ -10,6 +10,18 @@ BODIES = """
         def call(*args): return body(*args)
         return call
 
+    def dropping(body):
+        @functools.wraps(body)
+        def call(*args): body(*args)
+        return call
+
+    @dropping
+    def test_dropped_generator(): yield 1 / 0
+    @dropping
+    async def test_dropped_coroutine(): assert False
+    def test_returns_settings(): return {"bias": False}
+    def test_returns_parameters(): return torch.nn.Linear(1, 1).parameters()
+
     class TestBodies(unittest.TestCase):
         def test_every_subtest_skips(self):
             for index in range(2):
@@ -23,6 +35,7 @@ BODIES = """
         async def test_hidden_coroutine(self): assert False
         @plain
         def test_hidden_generator(self): yield 1 / 0
+        def test_is_still_a_method(self): assert self.test_is_still_a_method.__self__ is self
         def test_method_returns_false(self): return False
 
     class TestAwaited(unittest.IsolatedAsyncioTestCase):
@@ -43,7 +56,8 @@ BODIES = """
     def test_finalizer(): Checked()
 """
 LATE = """
-    import atexit, threading, time
+    import _thread, atexit, threading, time
+    def raise_later(): raise RuntimeError("too late")
     def fail_later(): time.sleep(1); assert False, "too late"
     def test_it(): {}
 """
@@ -51,6 +65,8 @@ LEFT_RUNNING = {
     "thread": "threading.Thread(target=fail_later).start()",
     "daemon": "threading.Thread(target=fail_later, daemon=True).start()",
     "timer": "threading.Timer(0.5, fail_later).start()",
+    "raw_thread": "_thread.start_new_thread(fail_later, ()); time.sleep(0.1)",
+    "exit_error": "atexit.register(raise_later)",
     "exit_handler": "atexit.register(fail_later)",
 }
 EXCUSED = """
@@ -64,6 +80,9 @@ EXCUSED = """
         def test_second_subtest(self): self.each("off by one", "memory is corrupt")
         def test_cleanup(self):
             self.addCleanup(lambda: {}["leaked handle"])
+            self.each("off by one")
+        def test_after_a_missing_kernel(self):
+            with self.subTest(1): raise RuntimeError("memory is corrupt: not implemented for 'x'")
             self.each("off by one")
         def test_cut_short(self):
             torch.set_default_dtype(torch.float64)
@@ -80,6 +99,7 @@ KNOWN = """
     signature = "off by one"
     reason = "rounding"
 """
+FILE_AND_TESTS = '["test_excused.py", "test_excused.py::*"]'
 
 
 @pytest.fixture(scope="module")
@@ -110,6 +130,8 @@ def run(user):
         ("test_async_generator", "fail", "would pass without running"),
         ("test_hidden_coroutine", "fail", "would pass without running"),
         ("test_hidden_generator", "fail", "would pass without running"),
+        ("test_dropped_generator", "fail", "would pass without running"),
+        ("test_dropped_coroutine", "fail", "would pass without running"),
         ("test_returns_an_iterator", "fail", "would pass without running"),
         ("test_method_returns_false", "fail", "returned False"),
         ("test_awaited_returns_false", "fail", "returned False"),
@@ -129,6 +151,9 @@ def test_a_body_that_checked_nothing_does_not_pass(run, name, status, words):
     ("name", "labels"),
     [
         ("test_awaited", []),
+        ("test_is_still_a_method", []),
+        ("test_returns_settings", ["returned a value, which nothing checks"]),
+        ("test_returns_parameters", ["returned a value, which nothing checks"]),
         ("test_one_subtest_skips", ["some of its subtests were skipped"]),
         ("test_returns_a_loss", ["returned a value, which nothing checks"]),
     ],
@@ -159,6 +184,7 @@ def test_bare_pytest_hears_of_a_late_error_and_refuses_to_drop_asserts(user):
     ("name", "other"),
     [
         ("test_second_subtest", "memory is corrupt"),
+        ("test_after_a_missing_kernel", "memory is corrupt"),
         ("test_cleanup", "leaked handle"),
         ("test_tear_down", "cannot free"),
     ],
@@ -177,3 +203,22 @@ def test_accept_signs_for_each_way_in_which_a_test_failed(user, run):
     user.command("accept", "run", "--expect=accepted.toml", "--reason=seen")
     both = ("--expect=known.toml", "--expect=accepted.toml")
     assert user.run("test_excused.py", *both, "--reruns=0").code == 0
+
+
+def test_a_known_fault_of_a_file_excuses_no_second_one(project):
+    tests = """
+        import unittest
+        class TestA(unittest.TestCase):
+            @classmethod
+            def tearDownClass(cls): raise ValueError("off by one")
+            def test_it(self): assert False, "off by one"
+        class TestB(unittest.TestCase):
+            @classmethod
+            def tearDownClass(cls): raise KeyError("something new")
+            def test_it(self): assert False, "off by one"
+    """
+    project.write(test_excused=tests)
+    project.write_file("known.toml", KNOWN.replace('"test_excused.py::*"', FILE_AND_TESTS))
+    run = project.run(".", "--expect=known.toml", "--reruns=0", "-j1")
+    assert run.code == 1
+    assert "something new" in run["test_excused.py"]["known_failure_missed"]

@@ -1,6 +1,7 @@
 """The known-failure file: what its entries match, and how a wrong file is refused."""
 
 import pytest
+from runs import result, saved_run
 
 from torch_conform.errors import UsageError
 from torch_conform.locations import DEVICES, SUITES
@@ -56,6 +57,7 @@ def test_patterns(pattern, matches):
         ('torch = "==2.13.0a0+git123"', True),
         ('torch = "==2.13.0+cpu"', False),
         ('python = "==3.11"', True),
+        ('python = "===3.11"', True),
         ('python = "<=3.11"', True),
         ('python = "!=3.11"', False),
         ('python = "==3.1"', False),
@@ -83,6 +85,20 @@ def test_a_version_holds_as_the_run_prints_it():
 def test_a_range_with_nothing_in_it_is_noted(versions, is_empty):
     notes = known_files.parse(f'{ENTRY}torch = "{versions}"', "known.toml").notes
     assert any("entry 1 can never apply" in note for note in notes) is is_empty
+
+
+def test_a_key_of_json_is_no_pattern_and_a_long_reason_is_no_key():
+    text = ENTRY.replace("*", "test_y (__main__.TestU.test_y)").replace("why", "so." * 200)
+    (note,) = known_files.parse(f"{text}# {'.' * 200}", "known.toml").notes
+    assert note.endswith("as 'TestU::test_y'")
+
+
+def test_a_files_whole_path_is_said_to_match_no_test(tmp_path, capsys):
+    (known := tmp_path / "known.toml").write_text(
+        ENTRY.replace("*", f"{tmp_path}/run/a.py::test_x")
+    )
+    saved_run(tmp_path / "run", [result("a.py::test_x", "fail")], [known], targets=["a.py"])
+    assert "entry 1: matches no test" in capsys.readouterr().out
 
 
 def test_a_dtype_may_have_torchs_other_name():
@@ -124,6 +140,7 @@ def test_a_file_as_windows_saves_it_reads_the_same(tmp_path):
         pytest.param("format = 0x" + "f" * 5000, "too large to show", id="long hexadecimal"),
         pytest.param("a." * 40_000 + "a = 1", "more than 100 parts", id="long key"),
         pytest.param("[" + '"a".' * 40_000 + "a]", "more than 100 parts", id="long table name"),
+        pytest.param(" " * 200 + r'"\"".' * 200 + "a = 1", "more than 100 parts", id="odd key"),
         pytest.param("a = " + "[" * 40_000, "not valid TOML", id="deep list"),
         ("format = 2", "this version reads `format = 1`"),
         (ENTRY.encode("utf-16"), "save it as UTF-8"),

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from torch_conform.errors import ExitCode, InconclusiveError, UsageError
+from torch_conform.locations import DEVICES
 from torch_conform.options import user_path
 from torch_conform.report import acceptance, summary
 from torch_conform.report.files import replace_file
@@ -71,7 +72,8 @@ def main(arguments: argparse.Namespace) -> int:
 def _check_that_it_is_of(device: str, path: Path, text: str) -> None:
     """One device's run would drop the other's entries, and excuse its own failures there."""
     known, adapter = known_files.parse(text, str(path)), path.with_suffix(".py")
-    if not known.devices and adapter.is_file() and b"Adapter" in adapter.read_bytes():
+    is_beside_an_adapter = adapter.is_file() and b"Adapter" in adapter.read_bytes()
+    if not known.devices and (is_beside_an_adapter or (DEVICES / path.name).is_file()):
         known = replace(known, devices=((str(path), (path.stem,)),))
     for mismatch in known.of_other_devices(device):
         raise UsageError(

@@ -18,9 +18,13 @@ from torch_conform.device import registry
 from torch_conform.device.adapter import Adapter
 from torch_conform.locations import DEVICES
 from torch_conform.options import DeviceChoice
+from torch_conform.results import journal, sources
 
 # A kernel may be a file of any name, so only what a run itself may leave behind is ruled out.
-_LEFT_BY_A_RUN = re.compile(r"(^|/)(\.|__pycache__/|logs?/|reports/)|\.(log|lock|pyc|tmp)$")
+_LEFT_BY_A_RUN = re.compile(
+    r"(^|/)(\.(?!(dy)?libs/)|(__pycache__|logs?|reports|tests?)/)|\.(log|lock|pyc|tmp)$"
+)
+_KERNEL_SOURCES = (".cl", ".cu", ".comp", ".glsl", ".metal", ".ptx")
 _BINARY = re.compile(r"\.(so(\.\d+)*|dylib|o|bin|cubin|fatbin|ptx|hsaco|co|spv|metallib)$")
 _SYSTEM = ("/usr/lib", "/lib", "/usr/local/lib", "/nix/store")
 _HEAD = 2**16
@@ -52,7 +56,7 @@ def of_back_ends(
     builds, counted = {}, set()
     for name in back_end_packages(adapter, choice):
         module = sys.modules[name]
-        files = sorted(_files_of(module))
+        files = sorted(set(_files_of(module)) - {source.path.with_suffix(".toml")})
         builds[name] = f"{getattr(module, '__version__', '')} {_checksum(files)}".strip()
         counted |= {file.resolve() for file in files}
     if builds and (libraries := sorted(_loaded_libraries() - counted)):
@@ -66,14 +70,17 @@ def _files_of(module: ModuleType) -> Iterator[Path]:
     if folders := list(map(Path, getattr(module, "__path__", ()))):
         # A wheel keeps the libraries that it needs beside its package.
         for folder in (*folders, *(f.with_name(f"{f.name}.libs") for f in folders)):
-            for path in folder.rglob("*"):
-                if not _LEFT_BY_A_RUN.search(str(path.relative_to(folder))):
+            paths = list(folder.rglob("*"))
+            runs = {path.parent for path in paths if path.name == journal.NAME}
+            for path in paths:
+                is_output = not runs.isdisjoint(path.parents)
+                if not (is_output or _LEFT_BY_A_RUN.search(str(path.relative_to(folder)))):
                     yield path
     elif file := getattr(module, "__file__", None):
-        yield Path(file)
+        yield from sources.with_their_imports([Path(file)])
         if (folder := Path(file).parent).name not in ("site-packages", "dist-packages"):
-            beside = (*folder.glob("*"), *folder.glob("[!.]*/*"))
-            yield from (path for path in beside if _BINARY.search(path.name))
+            beside = (p for depth in range(3) for p in folder.glob("[!.]*/" * depth + "*"))
+            yield from (p for p in beside if _BINARY.search(p.name) or p.suffix in _KERNEL_SOURCES)
 
 
 def _loaded_libraries() -> set[Path]:

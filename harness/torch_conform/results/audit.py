@@ -1,8 +1,10 @@
 """Finds the known failures that have rotted."""
 
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from torch_conform.errors import did_you_mean
 from torch_conform.results.known import KnownFailure, Supported
@@ -71,7 +73,11 @@ def _would_have_met(run: Run, pattern: str) -> bool:
         return False
     if not run.header["arguments"]["targets"]:
         return True
-    return "*" not in file and any(matches_id(file, each) for each in run.files)
+    # A pattern may give the whole path of one of the run's files, or a roundabout one.
+    spelt_otherwise = os.path.relpath(Path(run.header["directory"], file), run.header["directory"])
+    return "*" not in file and (
+        spelt_otherwise in run.files or any(matches_id(file, each) for each in run.files)
+    )
 
 
 def _unmatched_upstream(

@@ -71,7 +71,7 @@ def _fulfils(version: Version, specifier: Specifier) -> bool:
         named = Version(specifier.version)
         if str(named) != named.base_version and specifier.operator in ("==", "===", "!="):
             return specifier.contains(version, prereleases=True)
-        if specifier.operator in ("==", "!=", "<="):
+        if specifier.operator in ("==", "===", "!=", "<="):
             release = release[: len(named.release)]
     return specifier.contains(".".join(map(str, release)))
 

@@ -82,7 +82,7 @@ class Expectations:
         return [
             reason
             for reason in failure.other_failures
-            if not any(entry.matches_reason(reason) for entry in entries)
+            if not any(entry.matches_reason(reason) or entry.quotes(reason) for entry in entries)
             and not self._lacks_an_undeclared_operator(replace(failure, reason=reason))
         ]
 

@@ -9,7 +9,7 @@ from typing_extensions import Self
 from torch_conform.results.conditions import holds
 from torch_conform.results.patterns import matches
 from torch_conform.results.records import FAILURES, Result, Status
-from torch_conform.results.signature import has_signature
+from torch_conform.results.signature import has_signature, signature_of
 
 FLAKY = "flaky"
 STATUSES = (*FAILURES, FLAKY, Status.SKIP)
@@ -51,6 +51,10 @@ class KnownFailure:
     def matches_reason(self, reason: str) -> bool:
         return not self.signatures or any(has_signature(reason, s) for s in self.signatures)
 
+    def quotes(self, reason: str) -> bool:
+        """Whether it signs for two reasons in one text, as the first release's `accept` did."""
+        return any(signature_of(reason) in signature.split("; ") for signature in self.signatures)
+
 
 @dataclass(frozen=True)
 class Supported:
@@ -89,7 +93,7 @@ class Known:
         return [
             f"{source} holds the known failures of {' and '.join(names)}, not of {name}"
             for source, names in self.devices
-            if name not in names
+            if name.lower() not in map(str.lower, names)
         ]
 
     def to_json(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import gzip
 import re
 import zlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -26,8 +26,10 @@ FORMAT = 1
 SIZE_LIMIT = 64 * 2**20
 
 # tomllib takes time and memory in the square of a key's parts. None of our keys has three.
-_KEY_PART = r"""[ \t]{0,99}(?:[\w-]+|"[^"\n]{0,99}"|'[^'\n]{0,99}')[ \t]*\."""
-_LONG_KEY = re.compile(rf"(?:^\[{{0,2}}|[\[{{,])(?:{_KEY_PART}){{100}}", re.MULTILINE | re.ASCII)
+_LONG_KEY = re.compile(r"^(?:[^.\n]*\.){100}", re.MULTILINE)
+_TEXT_OR_COMMENT = re.compile(
+    r"""("{3}|'{3})[\s\S]*?(?:\1|\Z)|"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|'[^'\n]*'?|#.*"""
+)
 _KEYS = ("pattern", "status", "reason", "signature", "link", "owner", "expires", "level")
 
 
@@ -73,18 +75,25 @@ def parse(text: str, source: str) -> Known:
         entries,
         Supported(claims.texts("ops"), claims.choices("dtypes", DTYPES)),
         notes=tuple(
-            f"{entry.source} can never apply: no version is {key} = '{wanted}'"
-            for entry in entries
-            for key, wanted in entry.conditions.items()
-            if not conditions.can_hold(key, wanted)
+            f"{entry.source} can never apply: {why}" for entry in entries for why in _futile(entry)
         ),
         devices=((source, document.texts("device")),) * ("device" in document.values),
     )
 
 
+def _futile(entry: KnownFailure) -> Iterator[str]:
+    for key, wanted in entry.conditions.items():
+        if not conditions.can_hold(key, wanted):
+            yield f"no version is {key} = '{wanted}'"
+    for pattern in entry.patterns:
+        if key_of_json := re.fullmatch(r"(\S+) \(__main__\.(\w+)[\w.]*\)", pattern):
+            yield f"in TOML, write '{pattern}' as '{key_of_json[2]}::{key_of_json[1]}'"
+
+
 def _toml(text: str, source: str) -> dict[str, Any]:
-    if long_key := _LONG_KEY.search(text):
-        line = text.count("\n", 0, long_key.end()) + 1
+    bare = _TEXT_OR_COMMENT.sub(lambda found: "\n" * found[0].count("\n"), text)
+    if long_key := _LONG_KEY.search(bare):
+        line = bare.count("\n", 0, long_key.end()) + 1
         raise UsageError(f"{source}, line {line}: a key of more than 100 parts")
     try:
         return tomllib.loads(text)

@@ -45,7 +45,7 @@ def has_wildcard(pattern: str) -> bool:
 def _as_ids_are_spelt(pattern: str) -> str:
     """With slashes for the backslashes of a Windows path, even those that TOML took for escapes."""
     path, separator, rest = re.split(r"(::|\[|$)", pattern.translate(_ESCAPES), maxsplit=1)
-    return re.sub(r"[\\/]+", "/", path) + separator + rest
+    return re.sub(r"[\\/]+(\.[\\/]+)*", "/", path) + separator + rest
 
 
 @lru_cache(maxsize=2**16)

@@ -1,11 +1,12 @@
 """The records that travel from workers, through the journal, to the reports."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 from typing_extensions import Self
 
 from torch_conform.compat import StrEnum
+from torch_conform.results.signature import signature_of
 
 
 class Status(StrEnum):
@@ -44,8 +45,17 @@ class Result:
 
     @property
     def other_failures(self) -> list[str]:
-        """The reasons that `reason` leaves out: of further subtests, or of the tear-down."""
+        """Further reasons, each to be excused by itself: of subtests, tear-downs or threads."""
         return list(self.facts.get("other_failures", ()))
+
+    def also_failing(self, later: "Result") -> "Result":
+        """With the new reasons of a later fault of the same file. Itself, if there are none."""
+        if "::" in self.id or self.status not in FAILURES or later.status not in FAILURES:
+            return self
+        seen = set(map(signature_of, (self.reason, *self.other_failures)))
+        new = [r for r in (later.reason, *later.other_failures) if signature_of(r) not in seen]
+        facts = self.facts | {"other_failures": self.other_failures + new}
+        return replace(self, facts=facts) if new else self
 
     def to_json(self) -> dict[str, Any]:
         """Leaves out what is empty: most results are a bare pass."""

@@ -91,9 +91,9 @@ class Run:
                     event["names"], event["digest"], event.get("sources", {})
                 )
             case "result":
-                # A file that is split can have the same fault in several processes.
                 result = Result.from_json(event["result"])
-                self.results.setdefault(result.id, result)
+                first = self.results.get(result.id)
+                self.results[result.id] = first.also_failing(result) if first else result
             case "rerun":
                 self.reruns[event["id"]] = Rerun(Recurrence(event["recurrence"]), event["note"])
             case "note":

@@ -41,6 +41,8 @@ class Recorder:
                 kept = result if result.status in FAILURES else replace(result, output="")
                 self._journal.add("result", result=kept.to_json())
                 self._judge(kept, execution)
+            elif (first := run.results.get(result.id)) and first.also_failing(result) is not first:
+                self._journal.add("result", result=result.to_json())
             if result.output or result.detail:
                 self._log(result)
         if 0 < self.max_failures <= self._unexpected:

@@ -4,17 +4,24 @@ import functools
 import inspect
 import sys
 import unittest
+import warnings
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import MethodType
 from typing import Any
+from unittest import mock
 
 import numpy
 import pytest
 import torch
-from torch.utils._pytree import tree_leaves
 
 from torch_conform.errors import UsageError
 from torch_conform.results import facts
+from torch_conform.results.sources import is_the_users
 from torch_conform.testing.outcomes import skip_reason
+
+_NEVER_RUNS = "a test with `yield` or `async def` would pass without running"
 
 
 class EmptyBodies:
@@ -30,13 +37,17 @@ class EmptyBodies:
             return (yield)
         self._subtests.clear()
         body = item.obj
+        innermost = inspect.unwrap(body)
+        if inspect.isgeneratorfunction(innermost) or inspect.isasyncgenfunction(innermost):
+            pytest.fail(_NEVER_RUNS, pytrace=False)
         item.obj = _checking_what_it_returns(body, _can_await(item))
         # unittest, to which pytest leaves an async method, looks it up on the instance.
         is_left_to_unittest = isinstance(item.instance, unittest.IsolatedAsyncioTestCase)
         on_instance = vars(item.instance) if is_left_to_unittest else {}
         on_instance[item.name] = item.obj
         try:
-            yield
+            with _failing_if_never_awaited(item.originalname):
+                yield
         finally:
             item.obj = body
             on_instance.pop(item.name, None)
@@ -59,7 +70,26 @@ def _can_await(item: pytest.Function) -> bool:
     )
 
 
+@contextmanager
+def _failing_if_never_awaited(name: str) -> Iterator[None]:
+    """A decorator may drop the test's coroutine. Python calls this hook to warn of that."""
+    __tracebackhide__ = True
+    warn, dropped = vars(warnings)["_warn_unawaited_coroutine"], []
+
+    def note_and_warn(coroutine: Any) -> None:
+        dropped.append(coroutine.__name__)
+        warn(coroutine)
+
+    with mock.patch.object(warnings, "_warn_unawaited_coroutine", note_and_warn):
+        yield
+    if name in dropped:
+        pytest.fail(_NEVER_RUNS, pytrace=False)
+
+
 def _checking_what_it_returns(body: Callable[..., Any], can_await: bool) -> Callable[..., Any]:
+    if inspect.ismethod(body):
+        return MethodType(_checking_what_it_returns(body.__func__, can_await), body.__self__)
+
     @functools.wraps(body)
     def call(*args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
@@ -79,14 +109,22 @@ def _check(returned: object) -> None:
         return
     if inspect.iscoroutine(returned):
         returned.close()  # or Python would warn of it during a later test
-    if isinstance(returned, Coroutine | Iterator | AsyncIterator):
-        pytest.fail("a test with `yield` or `async def` would pass without running", pytrace=False)
-    if any(map(_is_false, tree_leaves(returned))):
+    if inspect.isgenerator(returned):
+        # A library's, such as `model.parameters()`, holds no check.
+        if is_the_users(Path(returned.gi_code.co_filename)):
+            pytest.fail(_NEVER_RUNS, pytrace=False)
+    elif isinstance(returned, Coroutine | AsyncIterator):
+        pytest.fail(_NEVER_RUNS, pytrace=False)
+    elif isinstance(returned, map | filter):
+        pytest.fail("the test returned a lazy iterator, and would pass without running it", False)
+    if _is_false(returned):
         pytest.fail("the test returned False: it should `assert`, not `return`", pytrace=False)
     facts.label("returned a value, which nothing checks")
 
 
 def _is_false(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_is_false, value))
     if isinstance(value, torch.Tensor):
         return value.dtype is torch.bool and not value.cpu().all()
     if isinstance(value, numpy.ndarray | numpy.generic):

@@ -1,11 +1,13 @@
 """Errors in what a file's tests left running, which come when pytest no longer listens."""
 
+import re
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from types import FrameType
 
 from torch_conform.results.sources import is_the_users
 from torch_conform.results.text import describe
@@ -15,7 +17,7 @@ _SECONDS_FOR_THREADS = 3
 
 
 def report_to(report: Callable[[str], None]) -> None:
-    """From now on: whatever a thread raises, and an assertion in a finalizer or an exit handler."""
+    """From now on: what a thread or a user's exit handler raises, and a finalizer's assertion."""
     print_unraisable = sys.__unraisablehook__
 
     def in_a_thread(raised: threading.ExceptHookArgs) -> None:
@@ -23,8 +25,13 @@ def report_to(report: Callable[[str], None]) -> None:
             report(_message("a thread that a test left running", raised.exc_value))
 
     def unraisable(raised: "sys.UnraisableHookArgs") -> None:
-        if isinstance(raised.exc_value, AssertionError):
-            report(_message("a finalizer or an exit handler", raised.exc_value))
+        # Finalizers often trip over modules that are gone, so only their assertions count.
+        is_no_finalizer = re.search("atexit|thread started by", raised.err_msg or "")
+        if (error := raised.exc_value) and (
+            isinstance(error, AssertionError)
+            or (is_no_finalizer and _has_the_users_code(traceback.walk_tb(raised.exc_traceback)))
+        ):
+            report(_message("a finalizer or an exit handler", error))
         print_unraisable(raised)
 
     threading.excepthook, sys.unraisablehook = in_a_thread, unraisable
@@ -37,13 +44,17 @@ def _message(where: str, error: BaseException) -> str:
 def wait_for_threads() -> None:
     """For a while, and only for those that run the user's own code: libraries keep idle ones."""
     deadline = time.monotonic() + _SECONDS_FOR_THREADS
-    while time.monotonic() < deadline and any(map(_runs_the_users_code, threading.enumerate())):
+    while time.monotonic() < deadline and _a_thread_runs_the_users_code():
         time.sleep(0.02)
 
 
-def _runs_the_users_code(thread: threading.Thread) -> bool:
-    frame = sys._current_frames().get(thread.ident or 0)
-    if frame is None or thread is threading.current_thread():
-        return False
-    files = {each.f_code.co_filename for each, _ in traceback.walk_stack(frame)}
-    return isinstance(thread, threading.Timer) or any(is_the_users(Path(file)) for file in files)
+def _a_thread_runs_the_users_code() -> bool:
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    return any(isinstance(thread, threading.Timer) for thread in threading.enumerate()) or any(
+        _has_the_users_code(traceback.walk_stack(frame)) for frame in frames.values()
+    )
+
+
+def _has_the_users_code(stack: Iterable[tuple[FrameType, int]]) -> bool:
+    return any(is_the_users(Path(frame.f_code.co_filename)) for frame, _ in stack)

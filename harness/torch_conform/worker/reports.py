@@ -48,7 +48,8 @@ def _failure(test_id: str, reports: list[pytest.TestReport]) -> Result:
     # The first failure is the cause, but 'unsupported' must not hide a worse one.
     status = next((s for s in (Status.CRASH, Status.FAIL) if s in statuses), statuses[0])
     shown = [reasons[index] for index in sorted({0, statuses.index(status)})]
-    others = [first_line(reason) for reason in dict.fromkeys(reasons) if reason not in shown]
+    # Where two are shown, an entry could match one of them and hide the other.
+    others = list(map(first_line, dict.fromkeys(reasons)))[1 if len(shown) == 1 else 0 :]
     if any(report.when == "call" and not hasattr(report, "context") for report in reports):
         # The error cut the body short, before it could put things back.
         others = [reason for reason in others if LEFT_STATE_CHANGED not in reason]
