@@ -491,3 +491,11 @@ def test_lcm_is_not_asked_for_a_multiple_that_overflows():
     a, b = torch.tensor([[7, 14, 0], [22, 5, 0]], dtype=torch.int8)
     call = adjustments.adjusted(operators()["lcm"], Call((a, b), {}), backward=False)
     assert torch.lcm(*call.args).tolist() == [7, 70, 0]
+
+
+def test_a_gradient_that_must_be_exact_does_not_depend_on_the_order_of_its_sum():
+    call = Call((torch.randn(50, 1).requires_grad_(), torch.randn(99)), {})
+    expected = Expected(operators()["nextafter"], call, backward=True)
+    (sent,) = expected.incoming
+    assert expected.estimate is None
+    assert torch.equal(expected.values[-1], sent.flip(1).cumsum(1)[:, -1:])

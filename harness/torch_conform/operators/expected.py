@@ -13,7 +13,7 @@ from torch_conform.operators import judges
 from torch_conform.operators.calls import Call, Gradient, leaves
 from torch_conform.operators.catalog import Operator
 from torch_conform.operators.memory import with_storage
-from torch_conform.operators.values import Draw, is_inexact, one_sign, ordinary
+from torch_conform.operators.values import Draw, halves, is_inexact, one_sign, ordinary
 from torch_conform.oracle.compare import identical
 from torch_conform.oracle.isolation import reference_work
 from torch_conform.oracle.noise import Model
@@ -114,6 +114,9 @@ class Expected:
 
     def _gradient_for(self, value: Tensor) -> Tensor:
         style = one_sign if self.call.gradient is Gradient.POSITIVE else ordinary
+        is_summed = any(tensor.numel() < value.numel() for tensor in self.call.tensors)
+        if is_summed and self.op.name in judges.IN_OWN_DTYPE:
+            style = halves  # these have no bound, so their sums must be exact in any order
         return self.call.gradient.made_from(Draw(value.dtype, style=style)(*value.shape))
 
     def _copy(self, tensor: Tensor, dtype: torch.dtype) -> Tensor:
