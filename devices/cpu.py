@@ -17,7 +17,7 @@ class Cpu(Adapter):
     declares = (
         *("float16", "bfloat16", "float64", "int64", "complex64", "complex128", "inf_nan"),
         *("aliasing", "storage", "storage_resize", "serialization"),
-        *("generator", "rng_state", "autocast", "sparse"),
+        *("generator", "rng_state", "autocast", "autocast_float16", "autocast_bfloat16", "sparse"),
     )
     lacks = dict.fromkeys(
         ("streams", "events", "memory_stats", "pinned_memory", "accelerator"), "the CPU has none"

@@ -16,7 +16,7 @@ class Sim(Adapter):
     declares = (
         *("float16", "bfloat16", "float64", "int64", "complex64", "complex128", "inf_nan"),
         *("aliasing", "own_memory", "storage", "serialization"),
-        *("current_device", "rng_state", "autocast"),
+        *("current_device", "rng_state", "autocast", "autocast_float16", "autocast_bfloat16"),
     )
     lacks = {
         **dict.fromkeys(

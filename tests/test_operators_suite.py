@@ -499,3 +499,8 @@ def test_a_gradient_that_must_be_exact_does_not_depend_on_the_order_of_its_sum()
     (sent,) = expected.incoming
     assert expected.estimate is None
     assert torch.equal(expected.values[-1], sent.flip(1).cumsum(1)[:, -1:])
+
+
+def test_the_median_of_no_integers_is_not_asked_for():
+    with pytest.raises(NotApplicableError):
+        adjustments.adjusted(operators()["median"], Call((torch.ones(0).long(),), {}), False)

@@ -120,3 +120,30 @@ def test_a_report_is_of_one_moment_though_results_still_come_in(tmp_path):
     run.apply({"event": "result", "result": result("b", "not_run", "late").to_json()})
     assert "Not judged" not in Digest.of(outcome).tallies
     assert "Not judged" in Digest.of(Outcome.of(run)).tallies
+
+
+def test_autocast_in_a_dtype_that_the_port_does_not_list_is_skipped(project):
+    port = """
+        import torch
+        from torch_conform.sim.backend import register
+        register("mydev")
+        torch.mydev.get_amp_supported_dtype = lambda: [torch.float16]
+    """
+    test = "suites/runtime/test_12_autocast.py::test_regions_nest_and_end"
+    run = project.write(port=port).run(test, "--import=port", device="mydev")
+    assert (run.code, run["test_regions_nest_and_end[float16]"]["status"]) == (0, "pass")
+    assert "leaves out torch.bfloat16" in run["test_regions_nest_and_end[bfloat16]"]["reason"]
+
+
+def test_a_defect_of_the_hosts_onednn_does_not_hide_the_devices_failure(project):
+    host = """
+        import os, torch
+        sin = torch.sin
+        def broken(x, **options):
+            if x.is_cpu and torch.backends.mkldnn.enabled: os.abort()
+            return sin(x, **options) if x.is_cpu else sin(x + 1, **options)
+        torch.sin = broken
+    """
+    test = "suites/operators/test_operators.py::test_offsets[sin-float32]"
+    run = project.write(host=host).run(test, "--import=host", "--reruns=0", device="sim")
+    assert run[test]["status"] == "fail"

@@ -143,3 +143,14 @@ def test_a_signature_keeps_an_errors_code():
     signature = signature_of("RuntimeError: error code 507011 after 3 tries")
     assert has_signature("RuntimeError: error code 507011 after 4 tries", signature)
     assert not has_signature("RuntimeError: error code 107002 after 3 tries", signature)
+
+
+def test_an_operator_may_have_a_dtypes_name_and_a_refusal_other_words(causes):
+    refusal = "NotImplementedError: logcumsumexp is not implemented for 'ComplexFloat'."
+    assert causes(
+        result("samples[bool-complex64]", "fail"),
+        result("samples[logcumsumexp-complex64]", "unsupported", refusal),
+    ) == [
+        "bool: wrong even when the inputs are ordinary, in complex64, 1 test",
+        "logcumsumexp for ComplexFloat: missing, 1 test",
+    ]

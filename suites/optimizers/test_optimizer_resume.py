@@ -33,6 +33,13 @@ def saved_and_loaded(state):
     return torch.load(file, map_location="cpu")
 
 
+def count_steps_in_the_same_place(resumed, original):
+    """torch loads ASGD's count of steps onto the CPU, whose `pow` may round another way."""
+    if isinstance(original, torch.optim.ASGD):
+        for state, earlier in zip(resumed.state.values(), original.state.values(), strict=True):
+            state["step"] = state["step"].to(earlier["step"].device)
+
+
 class TestResume(TestCase):
     @parametrize(run=list(runs()))
     def test_resume(self, run):
@@ -43,6 +50,7 @@ class TestResume(TestCase):
         resumed.optimizer.load_state_dict(saved_and_loaded(original.optimizer.state_dict()))
         self.assertEqual(resumed.snapshots(), original.snapshots(), "as loaded", exact=True)
 
+        count_steps_in_the_same_place(resumed.optimizer, original.optimizer)
         gradients = original.gradients()
         resumed.step(gradients)
         original.give(gradients)

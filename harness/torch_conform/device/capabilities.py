@@ -189,6 +189,13 @@ def _autocast(target: "Target") -> None:
         raise MissingCapabilityError("autocast leaves every product in float32")
 
 
+def _autocast_in(dtype: torch.dtype, target: "Target") -> None:
+    """torch turns autocast off for a dtype that the back end does not list."""
+    with torch.autocast(target.device.type, dtype):
+        if not torch.is_autocast_enabled(target.device.type):
+            raise MissingCapabilityError(f"its get_amp_supported_dtype() leaves out {dtype}")
+
+
 def _collectives(target: "Target") -> None:
     backend = target.adapter.collective_backend
     if backend is None:
@@ -269,6 +276,8 @@ PROBES: dict[str, Probe] = {
     **{dtype_name(dtype): partial(_has_dtype, dtype) for dtype in DTYPES},
     "inf_nan": _inf_nan,
     **RUNTIME,
+    "autocast_float16": partial(_autocast_in, torch.float16),
+    "autocast_bfloat16": partial(_autocast_in, torch.bfloat16),
     "sparse": _sparse,
     "staging": _staging,
     "collectives": _collectives,

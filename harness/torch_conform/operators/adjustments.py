@@ -107,6 +107,13 @@ def _not_empty(op: Operator, call: Call) -> Call:
     return call
 
 
+def _no_empty_integers(op: Operator, call: Call) -> Call:
+    """The median is then NaN cast to an integer, and the softmax skips its check of the dtype."""
+    if not (call.tensors[0].numel() or is_inexact(call.tensors[0].dtype)):
+        raise NotApplicableError("no result is defined for an empty tensor of integers")
+    return call
+
+
 def _one_value_for_each_index(op: Operator, call: Call) -> Call:
     """Of the values that are unpooled to one place, any may be written last."""
     image = -int(op.base_name[-2])
@@ -176,6 +183,7 @@ _ALWAYS = _by_name(
         "lcm": _multiples_that_fit,
         "linalg.lstsq": _common_driver,
         "linspace logspace": _whole_steps,
+        "median nanmedian torch.ops.aten._safe_softmax.default": _no_empty_integers,
         "special.shifted_chebyshev_polynomial_u": _not_just_above_zero,
         "special.shifted_chebyshev_polynomial_v": _not_just_above_zero,
         "tensor_split": _split_points_on_host,

@@ -34,7 +34,7 @@ class Outcome:
 
 
 @contextmanager
-def _without_onednn() -> Iterator[None]:
+def without_onednn() -> Iterator[None]:
     """Its kernels, and so their defects, depend on the host's instruction set."""
     with settings.preserved([settings.ONEDNN_ENABLED]):
         settings.ONEDNN_ENABLED.write(False)
@@ -45,7 +45,7 @@ class Expected:
     """The CPU, in the call's own dtypes, gives the shapes and dtypes. float64 gives the values."""
 
     @reference_work
-    @_without_onednn()
+    @without_onednn()
     def __init__(self, op: Operator, call: Call, backward: bool) -> None:
         self.op, self.call, self.backward = op, call, backward
         self.operands = [self._copy(tensor, tensor.dtype) for tensor in call.tensors]
@@ -75,7 +75,7 @@ class Expected:
         return not self.is_random and self.op.name not in judges.UNINITIALISED
 
     @reference_work
-    @_without_onednn()
+    @without_onednn()
     def call_again(self) -> None:
         """The bare operator and its backward pass, for whoever is watching the kernels."""
         operands = [self._copy(tensor, tensor.dtype) for tensor in self.call.tensors]

@@ -17,7 +17,7 @@ from torch_conform.operators import judges, trail
 from torch_conform.operators.arrangement import PLAINLY, Arrangement, Case, Form
 from torch_conform.operators.calls import Call, leaves
 from torch_conform.operators.catalog import Operator
-from torch_conform.operators.expected import Expected, NotApplicableError, Outcome
+from torch_conform.operators.expected import Expected, NotApplicableError, Outcome, without_onednn
 from torch_conform.operators.memory import (
     CPU,
     Placed,
@@ -251,6 +251,7 @@ class Trial:
         self.check_values(run.outcome.values)
 
     @reference_work
+    @without_onednn()
     def _cpu_refuses(self, arrangement: Arrangement) -> bool:
         try:
             self.execute(self.prepare(arrangement, CPU), CPU)
@@ -259,6 +260,7 @@ class Trial:
         return False
 
     @reference_work
+    @without_onednn()
     def _cpu_errs(self, arrangement: Arrangement) -> bool:
         if self.device == CPU or self._cpu_refuses(arrangement):
             return False

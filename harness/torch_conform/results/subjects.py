@@ -11,7 +11,7 @@ OPERATOR_FILE = "suites/operators/test_operators.py"
 # Their tests take the operator as the first parameter, if they have one.
 _OPERATOR_TEST = re.compile(r"suites/operators/test_\w*operators\.py::test_(\w+)\[([^\]]+)\]")
 _KERNEL = re.compile(r"\b(?:aten|prims|c10d|quantized)::\w+")
-_KERNEL_AND_DTYPE = re.compile(r"""["']?(\w+)["']? not implemented for '(\w+)'""")
+_KERNEL_AND_DTYPE = re.compile(r"""["']?(\w+)["']? (?:is )?not implemented for '(\w+)'""")
 
 
 class Subject(NamedTuple):
@@ -26,8 +26,9 @@ def subject_of(test_id: str) -> Subject | None:
     if not (match := _OPERATOR_TEST.fullmatch(test_id)):
         return None
     parts = re.split(r"-(?!exact)", match[2])  # interpolate.nearest-exact is one name
-    dtype = next((part for part in parts if part in DTYPES), "")
-    if parts[0] == dtype or "=" in parts[0]:
+    names_an_operator = test_id.startswith(OPERATOR_FILE)  # even `bool` or `bfloat16`
+    dtype = next((part for part in parts[names_an_operator:] if part in DTYPES), "")
+    if (parts[0] == dtype and not names_an_operator) or "=" in parts[0]:
         return None
     return Subject(match[1], parts[0], dtype, parts[-1] == "backward")
 

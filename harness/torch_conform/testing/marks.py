@@ -104,6 +104,8 @@ def needs_of(item: pytest.Item) -> Needs:
 def _combined(asked: tuple[Needs, ...], dtypes: tuple[torch.dtype, ...]) -> Needs:
     capabilities = {name for needs in asked for name in needs.capabilities}
     capabilities |= {dtype_name(dtype) for dtype in dtypes if dtype in DTYPES}
+    if "autocast" in capabilities:
+        capabilities |= {f"autocast_{name}" for name in capabilities & {"float16", "bfloat16"}}
     return Needs(
         capabilities=tuple(sorted(capabilities)),
         cards=max(needs.cards for needs in asked),
