@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from torch_conform import assert_equal, level, parametrize, requires, run_tests
+from torch_conform.device.kernel_trace import recording
 from torch_conform.device.target import current_target
 from torch_conform.workloads.fillers import counting
 
@@ -63,6 +64,7 @@ def refused_call(x):
 WORK = [copies, in_place, backward, abandoned_graph, refused_call]
 
 
+@recording(False)  # the records by which fallbacks are found fragment the heap
 def growth(measure, work, device, rounds):
     """After some rounds in which caches and workspaces may fill."""
     x, readings = torch.zeros(1024, 1024).to(device), []

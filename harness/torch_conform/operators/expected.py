@@ -156,6 +156,7 @@ class Expected:
             cast = [t if is_inexact(t.dtype) else t.to(dtypes[-1]) for t in given[:count]]
             given = cast + given[count:]
 
+        @without_onednn()
         def compute(arithmetic: AbstractContextManager[object]) -> list[Tensor]:
             operands = [self._copy(t, wide_dtype(t.dtype)) for t in given]
             incoming = [widened(gradient).contiguous() for gradient in self.incoming]
