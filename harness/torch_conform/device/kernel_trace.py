@@ -7,7 +7,7 @@ and it sees a fallback each time, whether or not the back end says anything.
 import os
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -97,11 +97,12 @@ class KernelTrace:
             self._examine(child, findings)
 
     def _dtypes_on_device(self, call: Any) -> frozenset[str]:
-        return frozenset(
-            str(tensor.dtype).removeprefix("torch.")
-            for tensor in _tensors(call)
-            if tensor.device.type == self._device_type
-        )
+        names = set()
+        for tensor in _tensors(call):
+            if tensor.device.type == self._device_type:
+                with suppress(ValueError):  # the wrapper of an undefined tensor has no dtype
+                    names.add(str(tensor.dtype).removeprefix("torch."))
+        return frozenset(names)
 
     def _destinations(self, call: Any) -> Iterator[str]:
         """Where each copy between the host and the device went, in this call or below it."""
