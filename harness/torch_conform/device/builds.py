@@ -24,7 +24,7 @@ from torch_conform.results import journal, sources
 _LEFT_BY_A_RUN = re.compile(
     r"(^|/)(\.(?!(dy)?libs/)|(__pycache__|logs?|reports|tests?)/)|\.(log|lock|pyc|tmp)$"
 )
-_KERNEL_SOURCES = (".cl", ".cu", ".comp", ".glsl", ".metal", ".ptx")
+_KERNEL_SOURCES = (".cl", ".cu", ".comp", ".glsl", ".metal")
 _BINARY = re.compile(r"\.(so(\.\d+)*|dylib|o|bin|cubin|fatbin|ptx|hsaco|co|spv|metallib)$")
 _SYSTEM = ("/usr/lib", "/lib", "/usr/local/lib", "/nix/store")
 _HEAD = 2**16

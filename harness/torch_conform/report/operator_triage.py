@@ -65,34 +65,24 @@ def findings(failures: Iterable[Result], passes: Iterable[Result]) -> list[Findi
     return _joined_by_kernel(
         _finding(trigger, group, passing[op])
         for op, of_op in by_op.items()
-        for trigger, group in _without_needless_triggers(_by_trigger(of_op, passing[op]))
+        for trigger, group in _by_needed_trigger(of_op, passing[op])
     )
 
 
-def _without_needless_triggers(
-    groups: Iterable[tuple[str, list[Failure]]],
+def _by_needed_trigger(
+    failures: list[Failure], passes: list[Subject]
 ) -> Iterable[tuple[str, list[Failure]]]:
     """A trigger explains nothing if a plain sample fails alike, in the same dtype."""
-
-    def manner(failure: Failure) -> tuple[str, str]:
-        return failure[0].dtype, _symptom(failure[1])
-
-    groups = list(groups)
-    plain = [
-        (subject, result)
-        for _, group in groups
-        for subject, result in group
+    plain = {
+        (subject.dtype, _symptom(result), backward)
+        for subject, result in failures
         if subject.kind == "samples" and result.facts.get("traits") == []
-    ]
-
-    def needs_no_trigger(failure: Failure) -> bool:
-        return any(
-            manner(p) == manner(failure) and p[0].backward <= failure[0].backward for p in plain
-        )
-
+        for backward in (subject.backward, True)  # a wrong forward pass fails the backward test too
+    }
     joined: dict[str, list[Failure]] = defaultdict(list)
-    for trigger, group in groups:
-        joined[_ORDINARY if all(map(needs_no_trigger, group)) else trigger] += group
+    for trigger, group in _by_trigger(failures, passes):
+        manners = {(subject.dtype, _symptom(result), subject.backward) for subject, result in group}
+        joined[_ORDINARY if manners <= plain else trigger] += group
     return joined.items()
 
 
