@@ -41,7 +41,7 @@ vulkan-driver:
 # The Triton that Ascend's is based on, under its interpreter.
 old-triton: .venvs/triton-3.2/stamp
 	PYTHONPATH=.venvs/triton-3.2 $(BIN)/python run_tests.py --device cpu --level $(LEVEL) \
-		kernels reductions suites/optimizers/test_fused_adam_swa.py \
+		kernels triton reductions suites/optimizers/test_fused_adam_swa.py \
 		suites/distributed/test_autotune_sync.py $(ARGS)
 
 # PyPI has only CUDA builds of these, which share most of their 5 GB each through uv's cache.

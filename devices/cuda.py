@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from torch_conform import Adapter
+from torch_conform import Adapter, NarrowAccumulator
 from torch_conform.device.capabilities import RUNTIME
 
 
@@ -45,6 +45,13 @@ class Cuda(Adapter):
             "cuda": torch.version.cuda,
             "cudnn": torch.backends.cudnn.version(),
         }
+
+    def float8_accumulator(self) -> NarrowAccumulator | None:
+        if torch.cuda.get_device_capability() not in ((8, 9), (9, 0)):
+            return None
+        return NarrowAccumulator(
+            13, 128, "the tensor cores of Ada and Hopper cut float8 sums short"
+        )
 
     def shared_card_environment(self, rank: int) -> dict[str, str]:
         # NCCL refuses two ranks on one card of one host, so each poses as a host of its own.

@@ -6,6 +6,7 @@ SIM_VISIBLE_DEVICES does not hide every card.
 
 from torch_conform import Adapter
 from torch_conform.sim.catalogue import FAULTS_VARIABLE, chosen_faults
+from torch_conform.sim.compiler import sim_compiler
 
 
 class Sim(Adapter):
@@ -30,11 +31,10 @@ class Sim(Adapter):
         **dict.fromkeys(("triton", "triton_compiler"), "Triton has no back end for this device"),
     }
     collective_backend = "gloo"
+    compile_backend = staticmethod(sim_compiler)
     fallback_warning = r"will fall back to run on the CPU"
     computes_on_host = True
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        faults = chosen_faults()  # A misspelt one is the user's mistake, not a missing device.
-        # Each of its kernels makes a dozen calls, so the profiler would slow it several times.
-        self.can_be_profiled = any(fault.name == "cpu_fallback" for fault in faults)
+        chosen_faults()  # A misspelt one is the user's mistake, not a missing device.

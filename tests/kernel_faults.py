@@ -5,6 +5,7 @@ torch and Triton takes longer than the tests do.
 """
 
 import json
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -56,33 +57,33 @@ FAULTS = {
         NORM + "::test_padding_lanes_stay_out_of_the_variance[width=48]",
     ),
     "partial sums must be a power of two": Fault(
-        "layer_norm",
+        "layer_norm/function",
         "_tile_options(tile))",
         "_tile_options(tile._replace(rows=height)))",
         NORM + "::test_any_count_of_partial_sums[height=96]",
         "power of 2",
     ),
     "dy is read as contiguous": Fault(
-        "layer_norm",
+        "layer_norm/function",
         "*_with_layout(dy)",
         "dy, *_with_layout(dy.contiguous())[1:]",
         NORM + "::test_dy_is_read_by_its_strides[transposed]",
     ),
     "x is copied": Fault(
-        "layer_norm",
+        "layer_norm/function",
         "*_with_layout(x)",
         "*_with_layout(x.contiguous())",
         NORM + "::test_a_4d_input_is_not_copied",
         "Lists differ",
     ),
     "only the tallest config overruns its block": Fault(
-        "layer_norm_programs",
+        "layer_norm/programs",
         "tl.minimum((block + 1) * BLOCK, height)",
         "height",
         NORM + "Configs::test_every_row_config[rows=64-warps=4-67x48]",
     ),
     "a fresh Adam starts at step 2": Fault(
-        "adam_swa",
+        "adam_swa/optimizer",
         "        return fused\n",
         "        for index in range(len(fused._master)):\n"
         "            fused._state_of(index)['step'] = fused._state_of(index)['step'] or 1\n"
@@ -90,7 +91,7 @@ FAULTS = {
         ADAM + "HandOver::test_carries_on_from_a_torch_optimizer[steps=0-Adam]",
     ),
     "averaged steps are not saved": Fault(
-        "adam_swa",
+        "adam_swa/optimizer",
         "        super().__setstate__(state)\n",
         "        super().__setstate__(state)\n"
         "        for own in self.state.values():\n"
@@ -98,13 +99,13 @@ FAULTS = {
         ADAM + "HandOver::test_a_state_dict_resumes_exactly[into_a_new_optimizer]",
     ),
     "tables go stale after loading": Fault(
-        "adam_swa",
+        "adam_swa/optimizer",
         "located != self._located or self._moments_were_replaced()",
         "not hasattr(self, '_tables')",
         ADAM + "HandOver::test_a_state_dict_resumes_exactly[into_one_that_has_stepped]",
     ),
     "the kernel reads a Python global": Fault(
-        "adam_swa_program",
+        "adam_swa/program",
         "@triton.jit\ndef _pointer(entry: tl.tensor, DTYPE: tl.constexpr, ALIGNED: tl.constexpr)"
         " -> tl.tensor:\n",
         "SKIPPED = 0\n@triton.jit\ndef _pointer(entry, DTYPE: tl.constexpr, ALIGNED: tl.constexpr):"
@@ -113,58 +114,58 @@ FAULTS = {
         "Cannot access global variable",
     ),
     "float64 settings pass through float32": Fault(
-        "adam_swa_tables",
+        "adam_swa/tables",
         "numpy.array(settings)",
         "numpy.array(settings, numpy.float32)",
         ADAM + "FusedAdamSWA::test_every_pair_of_compute_and_state_dtypes"
         "[float32-float64-pytorch_adam]",
     ),
     "a store runs to the end of its vector": Fault(
-        "language_memory",
+        "language/memory",
         "element_ty), mask=offsets < size)",
         "element_ty), mask=offsets // 4 * 4 < size)",
-        "kernels/test_triton_masks.py::TestMasks::"
+        "triton/test_triton_masks.py::TestMasks::"
         "test_a_tail_is_copied_and_its_neighbours_are_left[float32-size=513-aligned]",
     ),
     "a cast truncates": Fault(
-        "language_memory",
+        "language/memory",
         "values.to(target.dtype.element_ty), mask",
         "values.to(target.dtype.element_ty, fp_downcast_rounding='rtz'), mask",
-        "kernels/test_triton_casts.py::TestCasts::"
+        "triton/test_triton_casts.py::TestCasts::"
         "test_narrowing_rounds_ties_to_even[float32-float16]",
     ),
     "an atomic ignores its mask": Fault(
-        "language_memory",
+        "language/memory",
         "tl.atomic_add(places, values, mask=inside)",
         "tl.atomic_add(places, values)",
-        "kernels/test_triton_atomics.py::TestAtomics::test_colliding_updates[add-int32]",
+        "triton/test_triton_atomics.py::TestAtomics::test_colliding_updates[add-int32]",
     ),
     "a reduction takes the wrong axis": Fault(
-        "language_tiles",
+        "language/tiles",
         "tl.sum(tile, AXIS)",
         "tl.sum(tile, 2 - AXIS)",
-        "kernels/test_triton_tiles.py::TestReductions::"
+        "triton/test_triton_tiles.py::TestReductions::"
         "test_sum_max_and_argmin[2x4x2x8-axis=0-warps=4]",
     ),
     "a scan swaps its operands": Fault(
-        "language_tiles",
+        "language/tiles",
         "b * next_a + next_b",
         "next_b * a + b",
-        "kernels/test_triton_tiles.py::TestScans::"
+        "triton/test_triton_tiles.py::TestScans::"
         "test_a_scan_that_does_not_commute[64-axis=0-forward]",
     ),
     "a loop runs one step ahead": Fault(
-        "language_loops",
+        "language/loops",
         "tl.range(0, steps, ",
         "tl.range(0, steps + 1, ",
-        "kernels/test_triton_loops.py::TestLoops::"
+        "triton/test_triton_loops.py::TestLoops::"
         "test_a_reduction_in_a_loop[steps=7-warps=4-stages=3]",
     ),
     "dot rounds float32 to TF32": Fault(
-        "language_loops",
+        "language/loops",
         "tl.load(left, mask=(rows < height) & (across < DEPTH), other=0)",
         "tl.load(left, (rows < height) & (across < DEPTH), 0).to(tl.float16).to(tl.float32)",
-        "kernels/test_triton_loops.py::TestDot::"
+        "triton/test_triton_loops.py::TestDot::"
         "test_float32_accumulation_with_tails_on_every_axis[float32-33x70x47]",
     ),
 }
@@ -195,10 +196,11 @@ def run_with(fault, device):
     assert fault.right in source, f"{fault.module} no longer has {fault.right!r}"
     for name in [name for name in sys.modules if name.startswith("torch_conform.kernels.")]:
         del sys.modules[name]
-        delattr(kernels, name.rpartition(".")[2])
+        vars(kernels).pop(name.split(".")[2], None)
     with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(KERNELS, folder, ignore=shutil.ignore_patterns("*.pyc"), dirs_exist_ok=True)
         Path(folder, f"{fault.module}.py").write_text(source.replace(fault.right, fault.wrong))
-        kernels.__path__[:] = [folder, str(KERNELS)]
+        kernels.__path__[:] = [folder]
         return run(device, fault.test)
 
 

@@ -1,5 +1,6 @@
 """Run folders that are made from a table of results, with no device and no workers."""
 
+import re
 from contextlib import closing
 
 from torch_conform import cli
@@ -18,10 +19,13 @@ def result(id, status="pass", reason="", **facts):
     return Result(id, Status(status), reason or (WRONG if status == "fail" else ""), facts=facts)
 
 
-def saved_run(folder, results, expect=(), identity=IDENTITY, targets=None, events=(), **selected):
-    names = {file_of(each.id): [] for each in results if ".py" in each.id}
+def saved_run(
+    folder, results, expect=(), identity=IDENTITY, targets=None, events=(), calls=(), **selected
+):
+    """`calls` has, for each file that is a recording, how often the model made each call."""
+    names = {file_of(each.id): [] for each in results if re.search(r"\.(py|jsonl)", each.id)}
     for each in results:
-        if ".py::" in each.id:
+        if re.search(r"\.(py|jsonl)::", each.id):
             names[file_of(each.id)].append(each.id.partition("::")[2])
     arguments = dict.fromkeys(("imports", "timeout", "pytest_arguments"))
     defaults = dict.fromkeys(("ops", "dtypes", "required", "pytest_arguments"), ())
@@ -36,7 +40,9 @@ def saved_run(folder, results, expect=(), identity=IDENTITY, targets=None, event
         written.add("device", identity=identity)
         written.add("known_failures", **known_files.load(expect).to_json())
         for file, planned in names.items():
-            written.add("plan", file=file, names=planned, digest="")
+            written.add(
+                "plan", file=file, names=planned, digest="", calls=dict(calls).get(file, {})
+            )
         for each in results:
             if each.status is not Status.NOT_RUN:
                 written.add("result", result=each.to_json())

@@ -11,7 +11,7 @@ from torch import nn
 
 from torch_conform import check_operators
 from torch_conform.errors import InconclusiveError
-from torch_conform.replay import recurrent
+from torch_conform.ops import recurrent
 
 MODELS = """
 import json, warnings
@@ -134,9 +134,9 @@ def test_a_block_that_never_used_the_device_is_an_error():
 
 def test_a_call_that_cannot_be_checked_is_a_warning_or_with_strict_an_error():
     with pytest.warns(UserWarning, match=r"aten\.rand.*random"), check_operators("cpu"):
-        F.relu(torch.rand(3))
+        F.relu(torch.randperm(3))
     with pytest.raises(InconclusiveError, match="random"), check_operators("cpu", strict=True):
-        F.relu(torch.rand(3))
+        F.relu(torch.randperm(3))
 
 
 @pytest.mark.parametrize("options", [{}, {"bias": False}, {"proj_size": 3}])
@@ -147,4 +147,4 @@ def test_cudnns_weights_may_be_columns_as_under_autocast(options):
     arguments |= {"num_layers": 2, "weight_stride0": len(lstm.all_weights[0])}
     arguments |= dict.fromkeys(("dropout", "bidirectional", "batch_first", "batch_sizes"), False)
     columns = [weight.reshape(-1, 1) for weight in lstm.parameters()]
-    assert recurrent.network(arguments | {"weight": columns})[0].equal(lstm(x, state)[0])
+    assert recurrent.network(**arguments, weight=columns)[0].equal(lstm(x, state)[0])

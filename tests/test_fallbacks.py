@@ -28,7 +28,8 @@ BACK_END = """
         name = kernel.qualified_name.split("::")
         on_cpu = getattr(getattr(torch.ops, name[0]), kernel.name)(args[0].cpu())
         return kwargs["out"].copy_(on_cpu) if "out" in kwargs else on_cpu.to(args[0].device)
-    native, Kernel.__call__ = Kernel.__call__, call
+    # Unwrapped, as a real port does not hide from the profiler the CPU kernels that it calls.
+    native, Kernel.__call__ = Kernel.__call__.__wrapped__, call
 """
 WORDS = "'aten::atan is falling back to CPU'"
 BOTH_NAMED = {f"test_atan[{dtype}]": {"aten::atan": [dtype]} for dtype in ("float32", "float16")}

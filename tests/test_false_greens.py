@@ -1,6 +1,11 @@
 """A body that checked nothing, an error that nobody saw, and an entry that excuses too much."""
 
+import threading
+import time
+
 import pytest
+
+from torch_conform.testing import late_errors
 
 BODIES = """
     import functools, numpy, pytest, torch, unittest
@@ -222,3 +227,20 @@ def test_a_known_fault_of_a_file_excuses_no_second_one(project):
     run = project.run(".", "--expect=known.toml", "--reruns=0", "-j1")
     assert run.code == 1
     assert "something new" in run["test_excused.py"]["known_failure_missed"]
+
+
+def test_a_thread_is_waited_for_while_it_reports_its_error(monkeypatch):
+    begun = threading.Event()
+    monkeypatch.setattr(late_errors, "is_the_users", lambda path: False)
+    reported = []
+
+    def report(raised):
+        begun.set()
+        time.sleep(0.2)
+        reported.append(raised.exc_type)
+
+    monkeypatch.setattr(threading, "excepthook", report)
+    threading.Thread(target=int, args=("x",), daemon=True).start()
+    begun.wait(60)
+    late_errors.wait_for_threads()
+    assert reported == [ValueError]

@@ -89,8 +89,12 @@ def test_a_full_disk_loses_nothing_that_was_saved(project):
         """
     )
 
+    # A journal starts with the device's known failures, however many those are.
+    passing = project.run("test_a.py::test_it[0]").folder / "journal.jsonl"
+    limit = passing.stat().st_size + 30_000
+
     def limit_file_size():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
     variables = {"PYTHONDONTWRITEBYTECODE": "1"}
     full = project.run(

@@ -169,3 +169,22 @@ def test_each_shipped_entry_names_a_test_file_that_exists(path):
     for entry in known_files.load([path]).entries:
         for pattern in entry.patterns:
             assert list(SUITES.rglob(pattern.partition("::")[0].removeprefix("suites/"))), pattern
+
+
+def test_a_file_includes_others_from_beside_it(tmp_path):
+    (tmp_path / "shared.toml").write_text(ENTRY)
+    (tmp_path / "one.toml").write_text('include = "shared.toml"\n' + ENTRY)
+    (tmp_path / "other.toml").write_text('include = ["shared.toml"]')
+    entries = known_files.load([tmp_path / "one.toml", tmp_path / "other.toml"]).entries
+    assert [entry.source for entry in entries] == [
+        f"{tmp_path / name}.toml, entry 1" for name in ("one", "shared")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("a.toml", "includes itself"), ("b.toml", "b.toml: No such")]
+)
+def test_a_bad_include_names_its_cause(tmp_path, name, words):
+    (tmp_path / "a.toml").write_text(f'include = "{name}"')
+    with pytest.raises(UsageError, match=words):
+        known_files.load([tmp_path / "a.toml"])

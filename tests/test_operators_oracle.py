@@ -10,11 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from torch_conform.ops.attention import step_by_step
+from torch_conform.ops.rounding import Arithmetic
 from torch_conform.oracle.compare import difference
-from torch_conform.oracle.noise import Model, Noise
+from torch_conform.oracle.isolation import BrokenReferenceError
+from torch_conform.oracle.noise import Noise
 from torch_conform.oracle.probing import Estimate
 from torch_conform.oracle.products import ByDivision
-from torch_conform.oracle.reference import BrokenReferenceError
 from torch_conform.oracle.statistics import assert_distributed_as, assert_independent
 
 seeded = settings(max_examples=12, derandomize=True, deadline=None, database=None)
@@ -23,12 +25,12 @@ narrow = st.sampled_from([torch.float16, torch.bfloat16])
 
 
 def accepts(actual, function, *inputs):
-    def compute(arithmetic):
+    def compute(noise):
         wide = [x.double().clone() for x in inputs]
-        with arithmetic:
-            return [function(*wide)]
+        with noise:
+            return {"y": function(*wide)}
 
-    wanted = Estimate(compute, Model(inputs[0].dtype)).reference(0, actual, actual.dtype)
+    wanted = Estimate(compute, Arithmetic(inputs[0].dtype)).reference("y", actual, actual.dtype)
     return difference(actual, wanted) is None
 
 
@@ -152,7 +154,7 @@ def test_float16_may_overflow_between_kernels_but_not_inside_a_mean():
 
 def test_an_error_in_the_reference_is_not_the_devices():
     with pytest.raises(BrokenReferenceError):
-        Estimate(lambda arithmetic: [torch.ones(2) @ torch.ones(3)], Model(torch.float32))
+        Estimate(lambda _: {"y": torch.ones(2) @ torch.ones(3)}, Arithmetic(torch.float32))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -216,8 +218,10 @@ def test_a_fused_kernel_may_round_a_subnormal_near_a_tie_either_way():
     exact = torch.tensor([79.499 * spacing], dtype=torch.float64)
     for steps, is_right in [(79, True), (80, True), (81, False)]:
         actual = torch.tensor([steps * spacing]).half()
-        estimate = Estimate(lambda _: [exact], Model(torch.float16, fused=True))
-        assert (difference(actual, estimate.reference(0, actual, actual.dtype)) is None) is is_right
+        estimate = Estimate(lambda _: {"y": exact}, Arithmetic(torch.float16, fused=True))
+        assert (
+            difference(actual, estimate.reference("y", actual, actual.dtype)) is None
+        ) is is_right
 
 
 PRODUCTS = [
@@ -260,20 +264,37 @@ def test_a_probe_divides_a_product_in_a_few_steps(product):
 
 def test_probes_leave_a_long_16_bit_product_a_bound_of_its_own_size():
     x = torch.ones(65603, dtype=torch.float64)
-    with Noise(Model(torch.float16, lenient=True), seed=1, by_formula=False):
+    with Noise(Arithmetic(torch.float16, leniency=0.5), seed=1, by_formula=False):
         assert 0.1 < x.prod() < 10
 
 
 def test_leniency_never_narrows_a_bound():
     x = randn(0, 65603).bfloat16()
 
-    def compute(arithmetic):
+    def compute(noise):
         wide = x.double().requires_grad_()
-        with arithmetic:
-            return list(torch.autograd.grad(wide.logcumsumexp(0), wide, x.flip(0).double()))
+        with noise:
+            return {"y": torch.autograd.grad(wide.logcumsumexp(0), wide, x.flip(0).double())[0]}
 
     strict, lenient = (
-        Estimate(compute, Model(x.dtype, lenient)).reference(0, x + 1e9, x.dtype).bound
-        for lenient in (False, True)
+        Estimate(compute, Arithmetic(x.dtype, leniency)).reference("y", x + 1e9, x.dtype).bound
+        for leniency in (0, 0.5)
     )
     assert (lenient >= strict).all()
+
+
+def test_attentions_weights_need_not_add_up_to_one_when_they_are_found_again():
+    """Between two equal scores, their errors move no gradient, unless they are not normalised."""
+    query = randn(0, 1, 1, 1, 80) * 8
+    across = randn(1, 80) * 8
+    across -= query.flatten() * (across @ query.flatten()) / query.square().sum()
+    key = torch.cat([query / 4 + across, query / 4 - across], 2)
+    operands = query, key, torch.tensor([1.0, -1.0]).view(1, 1, 2, 1)
+
+    def gradient(query, *others):
+        return torch.autograd.grad(step_by_step(query.requires_grad_(), *others).sum(), query)[0]
+
+    right = gradient(*(x.double() for x in operands)).float()
+    # The scores are near 160, where float32's numbers are 1.5e-5 apart.
+    assert accepts(right * (1 + 5e-5), gradient, *operands)
+    assert not accepts(right * (1 + 2e-3), gradient, *operands)

@@ -1,59 +1,44 @@
 """Each test of the operator suite fails for a fault of its kind, and says why."""
 
-import importlib.util
 import random
-from dataclasses import replace
 from itertools import count
-from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
 
+from torch_conform.calls import Call, UncheckableError
+from torch_conform.cases.source import CallSource, ordinary
 from torch_conform.device import target
 from torch_conform.device.adapter import Adapter
 from torch_conform.errors import UsageError
-from torch_conform.operators import adjustments, catalog, families, hostile, judges, plan, trial
-from torch_conform.operators.calls import Call
-from torch_conform.operators.catalog import operators
-from torch_conform.operators.expected import Expected, NotApplicableError
-from torch_conform.options import DeviceChoice
-from torch_conform.oracle.compare import difference
+from torch_conform.operators import plan
+from torch_conform.ops import op_db
+from torch_conform.ops.op_db import operators
+from torch_conform.ops.spec import DEFINED, define
+from torch_conform.oracle.expected import Expected
+from torch_conform.oracle.judge import judge
+from torch_conform.oracle.verdict import Match
 from torch_conform.results import facts
 
-FILE = Path(__file__).parents[1] / "suites/operators/test_operators.py"
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 
-@pytest.fixture(scope="module")
-def suite():
-    spec = importlib.util.spec_from_file_location("operator_suite", FILE)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+def completed(name, *args, backward=False, **kwargs):
+    return CallSource(operators()[name], args[0].dtype, backward).completed(Call(args, kwargs))
 
 
-@pytest.fixture
-def run(suite, monkeypatch):
-    """Runs one test on a 'device' whose operator is `faulty`, against the true one."""
-    cpu = target.Target(DeviceChoice("cpu"))
-    cpu.devices = [torch.device("cpu")]
-    monkeypatch.setattr(target, "_current", cpu)
+def expected_of(name, *args, backward=False, draw=None, **kwargs):
+    call = completed(name, *args, backward=backward, **kwargs)
+    return Expected(operators()[name], call, draw=draw)
 
-    def run(test, name, dtype, faulty=None, backward=False, device=cpu.device):
-        true = operators()[name]
 
-        def kernel(*args, out=None, **kwargs):
-            result = faulty(*args, **kwargs)
-            return result if out is None else out.copy_(result)
-
-        takes_out = faulty and "out" in faulty.__code__.co_varnames
-        op = replace(true, function=faulty if takes_out else kernel) if faulty else true
-        monkeypatch.setattr(trial, "Expected", lambda _, *rest: Expected(true, *rest))
-        torch.default_generator.manual_seed(0)
-        getattr(suite, f"test_{test}")(hostile.Subject(op, dtype, backward, device))
-
-    return run
+def accepts(expected, index, actual):
+    right = {
+        label: x.to(expected.plain.values[label].dtype)
+        for label, x in expected.estimate.values.items()
+    }
+    return isinstance(judge(expected, right | {list(right)[index]: actual}), Match)
 
 
 def in_memory_order(x):
@@ -148,20 +133,8 @@ FAULTS = [
 @pytest.mark.parametrize(
     ("test", "name", "dtype", "faulty", "message"), FAULTS, ids=[f"{f[0]}-{f[1]}" for f in FAULTS]
 )
-def test_a_fault_is_caught_by_the_test_of_its_kind(
-    run, monkeypatch, test, name, dtype, faulty, message
-):
+def test_a_fault_is_caught_by_the_test_of_its_kind(run, test, name, dtype, faulty, message):
     run(test, name, dtype)
-    # Here the faulty device is the CPU, so what the CPU does has to be pinned.
-    execute = trial.Trial.execute
-
-    def on_true_cpu(self, placed, device):
-        own = self.op
-        self.op = own if device is self.device else operators()[name]
-        execute(self, placed, device)
-        self.op = own
-
-    monkeypatch.setattr(trial.Trial, "execute", on_true_cpu)
     with pytest.raises(AssertionError, match=message) as failure:
         run(test, name, dtype, faulty)
     assert f"call: {name}(" in str(failure.value)
@@ -205,10 +178,8 @@ def test_a_missing_operator_keeps_its_exception(run):
             raise NotImplementedError("Could not run 'aten::exp'")
         return x.exp()
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trial.Trial, "_cpu_refuses", lambda *_: False)
-        with pytest.raises(NotImplementedError) as failure:
-            run("samples", "exp", f32, missing)
+    with pytest.raises(NotImplementedError) as failure:
+        run("samples", "exp", f32, missing)
     assert "call: exp(float32[2, 3, 4, 5])" in failure.value.__notes__[0]
 
 
@@ -222,20 +193,28 @@ def test_a_looser_bound_is_used_only_as_far_as_it_goes_and_is_shown(run, monkeyp
 
 
 def test_every_recipe_makes_a_call_that_torch_accepts():
-    for name in families.LISTED:
-        op = operators()[name]
-        subject = hostile.Subject(op, f32 if f32 in op.dtypes else i64, False, torch.device("cpu"))
-        calls = list(hostile.ordinary(subject))
-        assert len(calls) >= len(subject.recipes)
+    for op in (op for op in operators().values() if op.recipes):
+        source = CallSource(
+            op, f32 if f32 in op.dtypes else max(op.dtypes, key=lambda d: (d is i64, str(d)))
+        )
+        calls = list(ordinary(source))
+        assert len(calls) >= len(source.recipes)
         for call in calls:
-            Expected(op, call, backward=False)
+            Expected(op, call)
 
 
-def test_the_tables_name_real_operators_and_few_are_left_out():
-    tables = [*judges.PROPERTIES, *judges.PUBLIC_RESULTS, *plan.SMOKE, *judges.NOT_JUDGED]
-    tables += judges.VIEWS | judges.KEEP_LAYOUT | judges.IN_OWN_DTYPE | judges.IMPRECISE_IN_TORCH
-    assert set(tables) <= operators().keys()
-    assert len(judges.NOT_JUDGED) < 0.025 * len(operators())
+def test_the_specs_name_real_operators_and_few_are_left_out():
+    unknown = {
+        name for name in DEFINED if name not in operators() and not hasattr(torch.ops.aten, name)
+    }
+    assert unknown <= {"_foreach_mm"}  # which a later torch has
+    assert set(plan.SMOKE) <= operators().keys()
+    assert sum(bool(op.unchecked) for op in operators().values()) < 0.025 * len(operators())
+
+
+def test_an_operator_is_defined_in_one_place():
+    with pytest.raises(ValueError, match="add is defined twice"):
+        define("add", keeps_layout=False)
 
 
 def test_an_unknown_operator_is_a_usage_error():
@@ -245,24 +224,22 @@ def test_an_unknown_operator_is_a_usage_error():
 
 
 @pytest.mark.parametrize(("limit", "error"), [(10**9, NotImplementedError), (512, AssertionError)])
-def test_a_missing_out_form_fails_but_hides_no_wrong_value(run, monkeypatch, limit, error):
+def test_a_missing_out_form_fails_but_hides_no_wrong_value(run, limit, error):
     def without_out(x, out=None):
         if out is not None:
             raise NotImplementedError
         return x.exp() * (x.shape[-1] < limit)
 
-    monkeypatch.setattr(trial.Trial, "_cpu_refuses", lambda *_: False)
     with pytest.raises(error):
         run("tails", "exp", torch.float32, without_out)
 
 
-def test_an_out_form_that_cuda_lacks_may_be_missing_but_not_wrong(run, monkeypatch):
+def test_an_out_form_that_cuda_lacks_may_be_missing_but_not_wrong(run):
     def without_out(*args, out=None):
         if out is not None:
             raise NotImplementedError
         return torch.narrow_copy(*args)
 
-    monkeypatch.setattr(trial.Trial, "_cpu_refuses", lambda *_: False)
     run("tails", "narrow_copy", torch.float32, without_out)
     with pytest.raises(pytest.skip.Exception, match="refuses out= here, as CUDA does"):
         run("out_layouts", "narrow_copy", torch.float32, without_out)
@@ -275,21 +252,12 @@ def test_an_out_form_that_cuda_lacks_may_be_missing_but_not_wrong(run, monkeypat
         )
 
 
-def test_the_right_shape_of_an_empty_pixel_unshuffle_is_no_failure(run):
-    def by_reshaping(x, factor):
-        batch, channels, height, width = x.shape
-        return x.reshape(batch, channels * factor**2, height // factor, width // factor)
-
-    with pytest.raises(pytest.skip.Exception, match="wrong shape"):
-        run("empty", "nn.functional.pixel_unshuffle", torch.float32, by_reshaping)
-
-
 def test_different_values_are_never_unpooled_to_one_place():
-    op, indices = operators()["nn.functional.max_unpool1d"], torch.tensor([[[1, 3, 1], [0, 1, 2]]])
-    agreeing = Call((torch.tensor([[[5.0, 6, 5], [7, 8, 9]]]), indices, 2), {})
-    assert adjustments.adjusted(op, agreeing, backward=False) is agreeing
-    with pytest.raises(NotApplicableError):
-        adjustments.adjusted(op, agreeing.with_tensor(0, torch.rand(1, 2, 3)), backward=False)
+    name, indices = "nn.functional.max_unpool1d", torch.tensor([[[1, 3, 1], [0, 1, 2]]])
+    agreeing = torch.tensor([[[5.0, 6, 5], [7, 8, 9]]])
+    assert completed(name, agreeing, indices, 2).args[0] is agreeing
+    with pytest.raises(UncheckableError):
+        completed(name, torch.rand(1, 2, 3), indices, 2)
 
 
 @pytest.mark.parametrize("can_queue", [False, True])
@@ -321,10 +289,8 @@ def test_bfloat16_products_are_required_though_no_cuda_card_is_here(run):
     def refuses(a, b):
         raise NotImplementedError("no bfloat16")
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trial.Trial, "_cpu_refuses", lambda *_: False)
-        with pytest.raises((NotImplementedError, pytest.skip.Exception)) as outcome:
-            run("samples", "bmm", torch.bfloat16, refuses)
+    with pytest.raises((NotImplementedError, pytest.skip.Exception)) as outcome:
+        run("samples", "bmm", torch.bfloat16, refuses)
     assert outcome.type is NotImplementedError
 
 
@@ -337,24 +303,18 @@ def test_a_loss_of_digits_fails_but_hides_no_gross_error(run, limit, words):
 
 
 @pytest.mark.parametrize(
-    ("own_limit", "words"), [(10**9, r"n=33: .*CPU kernel is wrong here too"), (512, "n=1024: ")]
+    ("own_limit", "words"),
+    [(10**9, r"=33[^:]*: .*CPU kernel is wrong here too"), (512, "=1024[^:]*: ")],
 )
 def test_a_defect_that_the_cpu_shares_fails_but_hides_no_other(run, own_limit, words):
-    port = torch.device("cpu", 0)
-    on_the_port, execute = [], trial.Trial.execute
+    def on_the_cpu(x, out=None):
+        return torch.mul(x.exp(), x.shape[-1] not in (33, 255), out=out)
 
-    def noting_the_device(self, placed, device):
-        on_the_port[:] = [device is port]
-        execute(self, placed, device)
+    def on_the_port(x):
+        return on_the_cpu(x) * (x.shape[-1] < own_limit)
 
-    def faulty(x):
-        size = x.shape[-1]
-        return x.exp() * (size not in (33, 255)) * (size < own_limit or not on_the_port[0])
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trial.Trial, "execute", noting_the_device)
-        with pytest.raises(AssertionError, match=f"(?s){words}"):
-            run("tails", "exp", torch.float32, faulty, device=port)
+    with pytest.raises(AssertionError, match=f"(?s)^[^:]*{words}"):
+        run("tails", "exp", torch.float32, on_the_port, function=on_the_cpu, reference=torch.exp)
 
 
 def test_a_gradient_that_torch_never_stores_can_be_wrong_too(run):
@@ -375,7 +335,7 @@ def test_samples_depend_on_the_seed_and_not_on_the_test_that_first_asks():
     deltas = []
     for state in (1, 2):
         random.seed(state)
-        found = catalog.samples.__wrapped__(op, torch.float32, False, 0, 8)
+        found = op_db.samples.__wrapped__(op, torch.float32, False, 0, 8)
         deltas.append([sample.kwargs["delta"] for sample in found])
         assert random.random() == random.Random(state).random()
     assert deltas[0] == deltas[1]
@@ -392,27 +352,26 @@ def test_samples_depend_on_the_seed_and_not_on_the_test_that_first_asks():
 def test_a_complex_gradient_may_round_where_no_probe_sees_it(name, dtype, shape, options):
     torch.default_generator.manual_seed(0)
     x = torch.randn(shape, dtype=dtype, requires_grad=True)
-    expected = Expected(operators()[name], Call((x,), options), backward=True)
+    expected = expected_of(name, x, backward=True, **options)
     for ulps, is_right in [(2, True), (200, False)]:
-        actual = expected.values[1] * (1 + ulps * torch.finfo(dtype).eps)
-        wanted = expected.estimate.reference(1, actual, dtype)
-        assert (difference(actual, wanted) is None) is is_right
+        gradient = expected.plain.values["the gradient of operand 0"]
+        assert accepts(expected, 1, gradient * (1 + ulps * torch.finfo(dtype).eps)) is is_right
 
 
 def test_every_sample_with_its_own_accumulator_has_a_reference():
     op = operators().get("nn.functional.linear_cross_entropy.chunked")
     if op is None:
         pytest.skip("this torch has no linear_cross_entropy")
-    found = catalog.samples(op, torch.float16, False, 0, 1000)
+    found = op_db.samples(op, torch.float16, False, 0, 1000)
     own = [s for s in found if getattr(s.kwargs.get("options"), "acc_dtype", None)]
     assert own
-    assert all(Expected(op, sample, False).estimate for sample in own[:3])
+    assert all(Expected(op, sample).estimate for sample in own[:3])
 
 
 @pytest.mark.parametrize("thorough", [False, True])
 def test_huge_samples_wait_for_the_full_level(thorough):
     op = operators()["grid_sampler_3d"]
-    samples = hostile.Subject(op, torch.float32, False, None, thorough=thorough).samples(32)
+    samples = CallSource(op, torch.float32, thorough=thorough).samples(32)
     assert (max(sample.tensors[0].numel() for sample in samples) > 2**19) is thorough
 
 
@@ -425,13 +384,9 @@ def test_a_complex_logcumsumexp_may_be_off_by_whole_turns_only(run):
         run("offsets", "logcumsumexp", torch.complex64, turned(0.5))
 
 
-def accepts(expected, index, actual):
-    return difference(actual, expected.estimate.reference(index, actual, actual.dtype)) is None
-
-
 def test_round_may_scale_in_the_tensors_own_dtype():
     x = torch.linspace(0.001, 0.02, 4000).bfloat16()
-    expected = Expected(operators()["round.decimals_3"], Call((x,), {"decimals": 4}), False)
+    expected = expected_of("round.decimals_3", x, decimals=4)
     scale = torch.tensor(1e4).bfloat16()
     assert accepts(expected, 0, (x * scale).round() / scale)
     assert not accepts(expected, 0, (x * scale).floor() / scale)
@@ -440,9 +395,9 @@ def test_round_may_scale_in_the_tensors_own_dtype():
 def test_attention_may_find_softmaxs_correction_by_another_sum():
     torch.default_generator.manual_seed(0)
     q, k, v = (torch.randn(64, 1, 6, 8).mul(3).requires_grad_() for _ in range(3))
-    op = operators()["nn.functional.scaled_dot_product_attention"]
+    name = "nn.functional.scaled_dot_product_attention"
     mask = torch.zeros(6, 6).index_fill(1, torch.tensor(0), 99).requires_grad_()
-    expected = Expected(op, Call((q, k, v, mask), {"scale": 1.0}), backward=True)
+    expected = expected_of(name, q, k, v, mask, scale=1.0, backward=True)
     with torch.no_grad():
         (sent,), weights = expected.incoming, (q @ k.mT + mask).softmax(-1)
         correction = (sent * (weights @ v)).flip(-1).sum(-1, keepdim=True)
@@ -451,11 +406,29 @@ def test_attention_may_find_softmaxs_correction_by_another_sum():
     assert not accepts(expected, 1, gradient * 1.01 + 0.01)
 
 
+def test_the_terms_of_that_sum_may_cancel_though_their_errors_do_not():
+    torch.default_generator.manual_seed(0)
+    q, k = (torch.randn(4, 1, 6, 8).requires_grad_() for _ in range(2))
+    v = torch.randn(4, 1, 6, 8) + torch.tensor([100, -100] * 4)
+    mask = torch.zeros(6, 6).index_fill(1, torch.tensor(0), 9)
+    name = "nn.functional.scaled_dot_product_attention"
+    expected = expected_of(name, q, k, v, mask, scale=1.0, backward=True, draw=torch.ones_like)
+    q, k, v = (x.detach().double() for x in (q, k, v))
+    weights = (q @ k.mT + mask).softmax(-1)
+
+    def gradient(roundings):
+        terms = weights @ v
+        correction = (terms + terms.abs() * roundings * 2**-24).sum(-1, keepdim=True)
+        return (weights * (v.sum(-1).unsqueeze(-2) - correction) @ k).float()
+
+    assert accepts(expected, 1, gradient(3))
+    assert not accepts(expected, 1, gradient(100))
+
+
 def test_the_reference_for_log_ndtrs_gradient_is_finite():
-    op = operators()["special.log_ndtr"]
     x = -torch.logspace(0, 12, 99).requires_grad_()
-    expected = Expected(op, adjustments.adjusted(op, Call((x,), {}), backward=True), backward=True)
-    assert expected.estimate.values[1].isfinite().all()
+    expected = expected_of("special.log_ndtr", x, backward=True)
+    assert expected.estimate.values["the gradient of operand 0"].isfinite().all()
 
 
 def test_a_complex_logcumsumexp_must_not_overflow(run):
@@ -463,7 +436,7 @@ def test_a_complex_logcumsumexp_must_not_overflow(run):
         run("samples", "logcumsumexp", torch.complex64, lambda x, d: x.exp().cumsum(d).log())
 
 
-def test_one_refusal_of_an_optional_out_form_hides_no_wrong_one(run, monkeypatch):
+def test_one_refusal_of_an_optional_out_form_hides_no_wrong_one(run):
     calls = count()
 
     def refuses_once(x, *args, out=None):
@@ -471,17 +444,15 @@ def test_one_refusal_of_an_optional_out_form_hides_no_wrong_one(run, monkeypatch
             raise NotImplementedError
         return torch.narrow_copy(x, *args) if out is None else out
 
-    monkeypatch.setattr(trial.Trial, "_cpu_refuses", lambda *_: False)
     with pytest.raises(AssertionError, match="out="):
         run("tails", "narrow_copy", torch.float32, refuses_once)
 
 
-def test_a_mean_loss_may_scale_before_it_multiplies_by_the_gradient(monkeypatch):
+def test_a_mean_loss_may_scale_before_it_multiplies_by_the_gradient():
     torch.default_generator.manual_seed(0)
     x, y = torch.randn(2, 131206).half()
-    monkeypatch.setattr(Expected, "_gradient_for", lambda *_: torch.tensor(3.5).half())
-    op = operators()["nn.functional.smooth_l1_loss"]
-    expected = Expected(op, Call((x.requires_grad_(), y), {}), backward=True)
+    name, sent = "nn.functional.smooth_l1_loss", torch.tensor(3.5).half()
+    expected = expected_of(name, x.requires_grad_(), y, backward=True, draw=lambda _: sent)
     slope = (x.detach() - y).clamp(-1, 1)
     assert accepts(expected, 1, torch.tensor(1 / len(x)).half() * slope * 3.5)
     assert not accepts(expected, 1, torch.tensor(1.1 / len(x)).half() * slope * 3.5)
@@ -489,18 +460,20 @@ def test_a_mean_loss_may_scale_before_it_multiplies_by_the_gradient(monkeypatch)
 
 def test_lcm_is_not_asked_for_a_multiple_that_overflows():
     a, b = torch.tensor([[7, 14, 0], [22, 5, 0]], dtype=torch.int8)
-    call = adjustments.adjusted(operators()["lcm"], Call((a, b), {}), backward=False)
+    call = completed("lcm", a, b)
     assert torch.lcm(*call.args).tolist() == [7, 70, 0]
 
 
 def test_a_gradient_that_must_be_exact_does_not_depend_on_the_order_of_its_sum():
-    call = Call((torch.randn(50, 1).requires_grad_(), torch.randn(99)), {})
-    expected = Expected(operators()["nextafter"], call, backward=True)
+    x = torch.randn(50, 1).requires_grad_()
+    expected = expected_of("nextafter", x, torch.randn(99), backward=True)
     (sent,) = expected.incoming
     assert expected.estimate is None
-    assert torch.equal(expected.values[-1], sent.flip(1).cumsum(1)[:, -1:])
+    assert torch.equal(
+        expected.plain.values["the gradient of operand 0"], sent.flip(1).cumsum(1)[:, -1:]
+    )
 
 
 def test_the_median_of_no_integers_is_not_asked_for():
-    with pytest.raises(NotApplicableError):
-        adjustments.adjusted(operators()["median"], Call((torch.ones(0).long(),), {}), False)
+    with pytest.raises(UncheckableError):
+        completed("median", torch.ones(0).long())

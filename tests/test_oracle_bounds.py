@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from torch_conform import FLOATS, assert_equal, randn, reference
 from torch_conform.oracle.compare import difference
-from torch_conform.oracle.reference import BrokenReferenceError
+from torch_conform.oracle.isolation import BrokenReferenceError
 
 DTYPES = (*FLOATS, torch.float64)
 

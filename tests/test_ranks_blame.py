@@ -7,8 +7,8 @@ import pytest
 from torch_conform import MultiRankTestCase
 from torch_conform.options import DeviceChoice, Selection
 from torch_conform.results.records import Status
-from torch_conform.testing.rank_blame import Whereabouts, blame, blame_for_hang
-from torch_conform.testing.rank_messages import Plan, Trouble
+from torch_conform.testing.ranks.blame import RankLocation, blame, blame_for_hang
+from torch_conform.testing.ranks.messages import RankPlan, Trouble
 
 ECHO = Trouble(0, Status.FAIL, "Connection closed by peer", may_be_an_echo=True)
 SKIP = Trouble(0, Status.SKIP, "no")
@@ -48,7 +48,7 @@ def test_the_first_cause_is_blamed(troubles, status, reason):
     ],
 )
 def test_a_hang_is_blamed_on_the_ranks_that_were_not_waiting(ranks, reason):
-    error = blame_for_hang([Whereabouts(rank, *state) for rank, state in enumerate(ranks)], 9)
+    error = blame_for_hang([RankLocation(rank, *state) for rank, state in enumerate(ranks)], 9)
     assert error.status is Status.TIMEOUT
     assert str(error).startswith(reason)
 
@@ -62,7 +62,7 @@ def test_a_hang_is_blamed_on_the_ranks_that_were_not_waiting(ranks, reason):
     ],
 )
 def test_each_rank_gets_a_card_of_its_own_where_there_are_enough(cards, each, given, shared):
-    plan = Plan(Path(), 2, DeviceChoice(), Selection(), cards, each, ())
+    plan = RankPlan(Path(), 2, DeviceChoice(), Selection(), cards, each, ())
     assert [plan.cards_of(rank) for rank in range(2)] == given
     assert plan.ranks_share_cards is shared
 

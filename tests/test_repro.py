@@ -8,7 +8,7 @@ import pytest
 import torch
 from runs import command, result, saved_run
 
-from torch_conform.repro.spelling import UnspeakableError, literal, tensor_source
+from torch_conform.repro.source import NoScriptError, literal, tensor_source
 
 # The fault, the test that it fails, and what the shrunk script must say.
 CASES = {
@@ -108,5 +108,5 @@ def test_a_tensor_is_written_exactly(size, dtype):
 
 
 def test_what_cannot_be_written_is_refused():
-    with pytest.raises(UnspeakableError):
+    with pytest.raises(NoScriptError):
         literal([object()])

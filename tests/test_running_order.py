@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from torch_conform.results.records import Needs, Result, Status
-from torch_conform.runner.batch import Batch
-from torch_conform.runner.plan import Placement, parts_of
+from torch_conform.runner.batch import BatchJob
+from torch_conform.runner.plan import CardDemand, parts_of
 from torch_conform.worker.protocol import PlannedTest
 
 
@@ -44,7 +44,7 @@ def test_a_run_of_slow_tests_is_shared_though_all_before_were_quick(seconds, is_
         parts.append(batch.split_off())
 
     file = SimpleNamespace(source=SimpleNamespace(id="file"), seconds_to_list=10)
-    runner = SimpleNamespace(file=file, placement=Placement(), results=results)
-    batch = Batch(runner, planned(kinds=20, operators=50), lambda *_: None)
+    runner = SimpleNamespace(file=file, demand=CardDemand(), results=results)
+    batch = BatchJob(runner, planned(kinds=20, operators=50), lambda *_: None)
     batch.run(None)
     assert (parts != [None]) is is_split

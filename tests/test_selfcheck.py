@@ -1,5 +1,6 @@
 """Blame, against imaginary suites; then the quick selfcheck itself."""
 
+import re
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ from torch_conform import cli
 from torch_conform.locations import child_environment
 from torch_conform.results.records import Result, Status
 from torch_conform.sim.catalogue import Fault, all_faults
-from torch_conform.sim.detection import Trial, detect, sharing_runs
+from torch_conform.sim.detection import Detection, SimRun, detect, sharing_runs
 
 
 @pytest.fixture(autouse=True)
@@ -18,7 +19,7 @@ def _no_memory_of_earlier_runs(monkeypatch, tmp_path):
 
 
 def fault(name):
-    return Fault(name, "layout", "a/b#1", "it is wrong", [name], "", ops=[name])
+    return Fault(name, "layout", "it is wrong", [name], "", ops=[name])
 
 
 class Suites:
@@ -35,7 +36,7 @@ class Suites:
             chosen = [test for test in chosen if test in arguments[-1].split(" or ")]
         fails = {test for test in chosen if planted & {*self.tests[test][1]}}
         fails |= {*self.always_failing}
-        return Trial(
+        return SimRun(
             {test: Result(test, Status.FAIL if test in fails else Status.PASS) for test in chosen},
             {test: planted & {*self.tests[test][0]} for test in chosen},
         )
@@ -102,6 +103,20 @@ def test_misses_fail_the_command(monkeypatch, capsys):
     assert "MISSED  relu_loses_nan  fired in 1 test, unnoticed" in capsys.readouterr().out
 
 
+def test_a_vacuous_check_fails_the_command(monkeypatch, capsys):
+    class Runner:
+        def __init__(self, *_): ...
+        def sweep(self, arguments):
+            return [Result("vacuity.py::test[exp-float32]", Status.FAIL, "the judge accepts NaN")]
+
+    caught = Detection(all_faults()["crash"], 1, Result("a", Status.FAIL))
+    monkeypatch.setattr("torch_conform.commands.selfcheck.CommandRunner", Runner)
+    monkeypatch.setattr("torch_conform.commands.selfcheck.detect", lambda *_: [caught])
+    monkeypatch.setattr("torch_conform.commands.selfcheck._remember_catchers", lambda _: None)
+    assert cli.main(["selfcheck"]) == 1
+    assert "VACUOUS  exp-float32: the judge accepts NaN" in capsys.readouterr().out
+
+
 WITHOUT_TORCH = """
 import sys
 from torch_conform.cli import main
@@ -114,4 +129,5 @@ def test_the_suites_catch_every_quick_fault():
     command = [sys.executable, "-c", WITHOUT_TORCH]
     done = subprocess.run(command, env=child_environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r"rejected every wrong result in (\d\d) of \1 tests", done.stdout)
     assert done.stdout.count("  caught  ") == sum(each.quick for each in all_faults().values()) > 5

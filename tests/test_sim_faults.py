@@ -11,19 +11,53 @@ import warnings
 import pytest
 import torch
 from test_sim import sim_process
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves
 
 from torch_conform.errors import UsageError
-from torch_conform.sim import catalogue
-from torch_conform.sim.planting import plant
+from torch_conform.sim import catalogue, compiler, planting
 
-FAULTS = catalogue.all_faults()
+# Those of Triton's interpreter are in test_suite_triton.py.
+FAULTS = {name: fault for name, fault in catalogue.all_faults().items() if not fault.methods}
 WRONG_RESULTS = [name for name, fault in FAULTS.items() if fault.kind != "breakdown"]
 
 
+def plant(faults):
+    planting.plant(faults)
+    compiler.plant(faults)
+
+
+def fused(*operands, **options):
+    """Attention in the simulated device's fused kernel, which runs only if it alone is allowed."""
+    kernel = SDPBackend.MATH if operands[0].is_cpu else SDPBackend.EFFICIENT_ATTENTION
+    with sdpa_kernel(kernel):
+        return torch.nn.functional.scaled_dot_product_attention(*operands, **options)
+
+
+def agrees_unfused(*operands, **options):
+    unfused = torch.nn.functional.scaled_dot_product_attention(*operands, **options)
+    return torch.allclose(fused(*operands, **options), unfused, atol=1e-4)
+
+
+def captured(step):
+    """A function that replays the step. On the CPU it just runs it."""
+    if step().is_cpu:
+        return step
+    with torch.sim.graph(graph := torch.sim.SIMGraph()):
+        result = step()
+    return lambda: graph.replay() or result
+
+
 def witness(name, device):
+    def compiled(function, **options):
+        if device == "cpu":
+            return function
+        torch.compiler.reset()
+        return torch.compile(function, backend=compiler.sim_compiler, fullgraph=True, **options)
+
     *lines, last = ast.parse(FAULTS[name].witness).body
     scope = {"torch": torch, "F": torch.nn.functional, "device": device}
+    scope |= {helper.__name__: helper for helper in (fused, agrees_unfused, captured, compiled)}
     torch.manual_seed(0)
     with torch.device(device):
         exec(compile(ast.Module(lines, []), name, "exec"), scope)
@@ -74,9 +108,10 @@ def test_a_fault_is_logged_only_when_it_changes_something(child, tmp_path):
 
 def test_every_fault_is_complete():
     for fault in FAULTS.values():
-        assert re.fullmatch(r"[\w-]+/[\w-]+#\d+", fault.report), fault
+        assert re.fullmatch(r"([\w-]+/[\w-]+#\d+)?", fault.report), fault
         assert bool(fault.gives) != bool(fault.does), fault
-        assert bool(fault.ops) != bool(fault.suites), fault
+        assert bool(fault.nodes) == (fault.kind == "miscompile"), fault
+        assert fault.suites == ["compile"] or bool(fault.ops) != bool(fault.suites), fault
 
 
 def test_a_misspelt_fault_gets_a_suggestion(monkeypatch):

@@ -1,5 +1,7 @@
 """Hooks and modes that a test leaves behind never reach the next one."""
 
+import sys
+
 import pytest
 
 SOURCE = """
@@ -51,3 +53,14 @@ def run(new_project):
 def test_the_culprit_fails_and_the_next_test_passes(run, culprit, words, next_test):
     assert words in run[culprit]["reason"]
     assert run[next_test]["status"] == "pass"
+
+
+@pytest.mark.parametrize("table", ["operators", "module_infos"])
+def test_reading_torchs_tables_leaves_the_flags_assignable(project, table):
+    program = f"""
+import torch
+from torch_conform.ops import op_db
+assert op_db.{table}()
+torch.backends.cudnn.benchmark = True
+"""
+    assert project.execute(sys.executable, "-c", program).code == 0

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-SUITES = ["suites/kernels", "suites/optimizers/test_fused_adam_swa.py"]
+SUITES = ["suites/kernels", "suites/triton", "suites/optimizers/test_fused_adam_swa.py"]
 # A None in sys.modules makes the import fail as it does where the package is missing.
 HIDE_TRITON = "import sys; sys.modules['triton'] = None"
 
@@ -40,7 +40,7 @@ def test_the_same_ids_are_listed_and_each_is_skipped_with_the_reason():
 
 
 def test_requiring_triton_turns_the_skips_into_failures():
-    suite = "suites/kernels/test_triton_globals.py"
+    suite = "suites/triton/test_triton_globals.py"
     finished = run_pytest(suite, "--require", "triton", prelude=HIDE_TRITON)
     assert finished.returncode == 1
     assert "the device must have triton, but triton is not installed" in finished.stdout

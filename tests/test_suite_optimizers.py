@@ -8,8 +8,8 @@ import torch
 
 from torch_conform import FLOATS, Layout
 from torch_conform.device import target
-from torch_conform.workloads.optimizer_recipes import OPTIMIZERS
-from torch_conform.workloads.optimizer_trial import Trial, parameters
+from torch_conform.workloads.optimizers.checked import CheckedOptimizer, parameters
+from torch_conform.workloads.optimizers.recipes import OPTIMIZERS
 
 RECIPES = {recipe.name: recipe for recipe in OPTIMIZERS}
 SINGLE = [name for name in RECIPES if name.endswith("-single")]
@@ -22,33 +22,33 @@ def on_the_cpu(monkeypatch):
 
 
 def warmed_up(name="adamw-foreach", dtype=torch.float32):
-    trial = Trial(RECIPES[name], parameters(dtype))
-    trial.run(steps=1)
-    return trial
+    checked = CheckedOptimizer(RECIPES[name], parameters(dtype))
+    checked.run(steps=1)
+    return checked
 
 
-def step_with_option(trial, **wrong):
-    gradients, group = trial.gradients(), trial.optimizer.param_groups[0]
+def step_with_option(checked, **wrong):
+    gradients, group = checked.gradients(), checked.optimizer.param_groups[0]
     right = dict(group)
-    trial.give(gradients)
-    with trial.expecting(gradients):
+    checked.give(gradients)
+    with checked.expecting(gradients):
         group.update(wrong)
-        trial.optimizer.step()
+        checked.optimizer.step()
         group.update(right)
 
 
-def after_each_step(trial, fault):
-    trial.optimizer.register_step_post_hook(lambda *_: fault(trial.parameters[1].detach()))
+def after_each_step(checked, fault):
+    checked.optimizer.register_step_post_hook(lambda *_: fault(checked.parameters[1].detach()))
 
 
 @pytest.mark.parametrize("dtype", FLOATS, ids=str)
 @pytest.mark.parametrize("name", SINGLE)
 def test_a_tail_that_is_not_updated_is_named(name, dtype):
-    trial = warmed_up(name, dtype)
-    tail = trial.parameters[1].detach()[-2:].clone()
-    after_each_step(trial, lambda parameter: parameter[-2:].copy_(tail))
+    checked = warmed_up(name, dtype)
+    tail = checked.parameters[1].detach()[-2:].clone()
+    after_each_step(checked, lambda parameter: parameter[-2:].copy_(tail))
     with pytest.raises(AssertionError, match=r"step 2, parameter 1 .* should have moved and did"):
-        trial.run(steps=1)
+        checked.run(steps=1)
 
 
 @pytest.mark.parametrize(
@@ -63,34 +63,36 @@ def test_an_option_that_is_slightly_off_is_found(wrong):
 
 
 def test_a_lost_weight_decay_is_found_in_bfloat16_late_in_a_run():
-    trial = warmed_up("sgd-foreach", torch.bfloat16)
-    trial.run(steps=20)
+    checked = warmed_up("sgd-foreach", torch.bfloat16)
+    checked.run(steps=20)
     with pytest.raises(AssertionError, match="step 22"):
-        step_with_option(trial, weight_decay=0)
+        step_with_option(checked, weight_decay=0)
 
 
 @pytest.mark.parametrize("key", ["exp_avg_sq", "step"])
 def test_wrong_state_is_found_before_it_reaches_the_parameter(key):
-    trial = warmed_up()
-    after_each_step(trial, lambda _: trial.optimizer.state[trial.parameters[1]][key].mul_(1.001))
+    checked = warmed_up()
+    after_each_step(
+        checked, lambda _: checked.optimizer.state[checked.parameters[1]][key].mul_(1.001)
+    )
     with pytest.raises(AssertionError, match=rf"parameter 1 .*\['{key}'\]"):
-        trial.run(steps=1)
+        checked.run(steps=1)
 
 
 def test_a_parameter_without_a_gradient_must_not_change():
-    trial = warmed_up()
-    after_each_step(trial, lambda parameter: parameter.mul_(0.9999))
+    checked = warmed_up()
+    after_each_step(checked, lambda parameter: parameter.mul_(0.9999))
     with pytest.raises(AssertionError, match="should have left alone parameter 1"):
-        trial.step([trial.gradients()[0], None])
+        checked.step([checked.gradients()[0], None])
 
 
 def test_a_change_between_steps_shows_in_the_whole_run():
-    trial = warmed_up()
-    trial.check_whole_run()
-    trial.parameters[0].detach().mul_(1.001)
-    trial.run(steps=1)
+    checked = warmed_up()
+    checked.check_whole_run()
+    checked.parameters[0].detach().mul_(1.001)
+    checked.run(steps=1)
     with pytest.raises(AssertionError, match="after 2 steps, parameter 0"):
-        trial.check_whole_run()
+        checked.check_whole_run()
 
 
 def test_a_form_that_torch_does_not_offer_is_a_skip(monkeypatch):
@@ -105,6 +107,6 @@ def test_a_form_that_torch_does_not_offer_is_a_skip(monkeypatch):
     [(Layout.STEPPED, pytest.skip.Exception), (Layout.CONTIGUOUS, RuntimeError)],
 )
 def test_only_an_unusual_layout_may_be_refused(layout, outcome):
-    trial = Trial(RECIPES["sgd-fused"], parameters(torch.float32), layout=layout)
-    with pytest.raises(outcome), trial.expecting(trial.gradients()):
+    checked = CheckedOptimizer(RECIPES["sgd-fused"], parameters(torch.float32), layout=layout)
+    with pytest.raises(outcome), checked.expecting(checked.gradients()):
         raise RuntimeError("Expected at::native::check_fast_path_restrictions(...) to be true")

@@ -50,11 +50,11 @@ def padding_is_counted():
     def fault(include, op, state, term, inside, step):
         return include(op, state, term, inside | True, step)
 
-    return wrapped(kernels.grid_kernel, "include", fault)
+    return wrapped(kernels.grid.kernel, "include", fault)
 
 
 def lanes_are_weighted_equally():
-    return wrapped(kernels.grid_kernel, "terms_in", lambda count, at, *rest: count(at * 0, *rest))
+    return wrapped(kernels.grid.kernel, "terms_in", lambda count, at, *rest: count(at * 0, *rest))
 
 
 def sums_are_kept_in(narrow, instead_of):
@@ -62,32 +62,32 @@ def sums_are_kept_in(narrow, instead_of):
         made = buffer(*args)
         return made.to(narrow) if made.dtype is instead_of else made
 
-    return lambda: wrapped(kernels.grid_group, "_work_buffer", fault)
+    return lambda: wrapped(kernels.grid.group, "_work_buffer", fault)
 
 
 def programs_are_said_to_run_together(resident):
     def fault(grid, device, **_):
         return grid(device, resident, patience=20)
 
-    return lambda: wrapped(kernels.grid_barrier, "Grid", fault)
+    return lambda: wrapped(kernels.grid.barrier, "Grid", fault)
 
 
 def an_arrival_is_lost():
     def fault(arrive, barriers, team, split, splits):
         return None if split == 1 else arrive(barriers, team, split, splits)
 
-    return wrapped(kernels.grid_kernel, "arrive", fault)
+    return wrapped(kernels.grid.kernel, "arrive", fault)
 
 
 def each_reduction_has_a_barrier():
     def fault(totals, group, grid):
         return [totals(type(group)(alone), grid)[0] for alone in group.reductions]
 
-    return wrapped(kernels.grid_group.Group, "totals", fault)
+    return wrapped(kernels.grid.group.Group, "totals", fault)
 
 
 def dependence_is_overlooked():
-    return wrapped(kernels.grid_group.Reduction, "needs", lambda *_: [])
+    return wrapped(kernels.grid.group.Reduction, "needs", lambda *_: [])
 
 
 def variance_takes_one_pass():

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from torch_conform import Adapter, kernels, reference
-from torch_conform.kernels import grid_forms, grid_formulas
-from torch_conform.kernels.grid_plan import Tiling, plan_for
+from torch_conform.kernels.grid import forms, formulas
+from torch_conform.kernels.grid.plan import Tiling, plan_for
 
 POWERS = st.sampled_from([1, 2, 16, 128, 2048])
 
@@ -62,7 +62,7 @@ X, C = torch.ones(4, 3, 2, 2), torch.ones(3)
 )
 def test_batch_norm_refuses_what_it_would_misread(arguments, message):
     pytest.importorskip("triton")
-    grid = kernels.grid_barrier.Grid(torch.device("cpu"), resident=None)
+    grid = kernels.grid.barrier.Grid(torch.device("cpu"), resident=None)
     with pytest.raises(ValueError, match=message):
         kernels.batch_norm.backward(grid, *arguments)
 
@@ -73,13 +73,13 @@ def test_batch_norm_refuses_what_it_would_misread(arguments, message):
 def test_the_bound_on_a_sum_of_999_is_no_looser_than_nvfusers(dtype, nvfusers):
     plan = plan_for((999,), (0,), Tiling(splits=4), 4)
     x = torch.randn(50, 999, generator=torch.Generator().manual_seed(0)).to(dtype)
-    [total] = reference(grid_formulas.sums, (1,), x, chain=plan.chain(warps=4))
+    [total] = reference(formulas.sums, (1,), x, chain=plan.chain(warps=4))
     assert total.bound.max() <= nvfusers
 
 
 def test_a_compiled_form_that_runs_eagerly_fails(monkeypatch):
     target = SimpleNamespace(adapter=Adapter("cpu"))
-    monkeypatch.setattr(grid_forms, "current_target", lambda: target)
+    monkeypatch.setattr(forms, "current_target", lambda: target)
     monkeypatch.setattr(torch, "compile", lambda function, **_: function)
     with pytest.raises(AssertionError, match="ran the function eagerly"):
-        grid_forms.compiled(torch.neg)(torch.ones(3))
+        forms.compiled(torch.neg)(torch.ones(3))

@@ -7,7 +7,7 @@ imports this package and must never import torch.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from torch_conform._version import __version__ as __version__
 
 __all__ = [
     "FLOATS",
@@ -15,12 +15,14 @@ __all__ = [
     "Adapter",
     "Layout",
     "MultiRankTestCase",
+    "NarrowAccumulator",
     "Setting",
     "TestCase",
     "assert_equal",
     "assert_matches_reference",
     "case",
     "check_operators",
+    "custom_operator",
     "default_dtype",
     "deterministic_algorithms",
     "deterministic_cudnn",

@@ -1,12 +1,14 @@
 """Where each public name is defined."""
 
+from torch_conform.calls.layouts import LAYOUTS as LAYOUTS
+from torch_conform.calls.layouts import Layout as Layout
+from torch_conform.calls.tensors import FLOATS as FLOATS
+from torch_conform.calls.tensors import randn as randn
 from torch_conform.device.adapter import Adapter as Adapter
+from torch_conform.device.adapter import NarrowAccumulator as NarrowAccumulator
 from torch_conform.device.settings import Setting as Setting
+from torch_conform.operators.custom import custom_operator as custom_operator
 from torch_conform.oracle.compare import assert_equal as assert_equal
-from torch_conform.oracle.inputs import FLOATS as FLOATS
-from torch_conform.oracle.inputs import randn as randn
-from torch_conform.oracle.layouts import LAYOUTS as LAYOUTS
-from torch_conform.oracle.layouts import Layout as Layout
 from torch_conform.oracle.reference import reference as reference
 from torch_conform.replay.check import check_operators as check_operators
 from torch_conform.testing.case import TestCase as TestCase
@@ -22,5 +24,5 @@ from torch_conform.testing.marks import level as level
 from torch_conform.testing.marks import requires as requires
 from torch_conform.testing.parameters import case as case
 from torch_conform.testing.parameters import parametrize as parametrize
-from torch_conform.testing.ranks import MultiRankTestCase as MultiRankTestCase
+from torch_conform.testing.ranks.case import MultiRankTestCase as MultiRankTestCase
 from torch_conform.testing.script import run_tests as run_tests

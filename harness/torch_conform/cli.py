@@ -11,7 +11,18 @@ from torch_conform.errors import ConformError, ExitCode, UsageError, did_you_mea
 from torch_conform.results.text import printable
 
 # Each is a module in commands/.
-COMMANDS = ("run", "doctor", "merge", "compare", "accept", "repro", "selfcheck")
+COMMANDS = (
+    "run",
+    "doctor",
+    "merge",
+    "compare",
+    "accept",
+    "repro",
+    "coverage",
+    "explore",
+    "record",
+    "selfcheck",
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -59,9 +70,11 @@ def _parse(parser: _Parser, argv: list[str]) -> argparse.Namespace:
         hint = did_you_mean(option, parser._option_string_actions)
         if not hint and "pytest_arguments" in arguments:
             hint = " Options for pytest go after --."
+        if not hint and "command" in arguments:
+            hint = " The program's command goes after --."
         parser.error(f"unknown argument '{option}'.{hint}")
     if after := argv[split + 1 :]:
-        if "pytest_arguments" not in arguments:
+        if not (names := {"pytest_arguments", "command"} & vars(arguments).keys()):
             parser.error("this command takes nothing after --")
-        arguments.pytest_arguments = after
+        setattr(arguments, names.pop(), after)
     return arguments

@@ -1,4 +1,4 @@
-"""What Python 3.11 has built in and 3.10 has not."""
+"""Provides what Python 3.11 has built in and 3.10 lacks."""
 
 import sys
 from enum import Enum
@@ -30,5 +30,5 @@ def add_note(error: BaseException, note: str) -> None:
 
 
 def python_command(module: str, *options: str) -> list[str]:
-    """`python -P -m module`: the current folder is not searched, so it cannot shadow torch."""
+    """Returns the equivalent of `python -P -m module`, in which no local file can shadow torch."""
     return [sys.executable, *options, "-c", _RUN_MODULE, module]

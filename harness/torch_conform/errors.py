@@ -37,7 +37,7 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
 
 
 def unknown(kind: str, word: str, choices: Iterable[str]) -> str:
-    """Says that `word` is not one of `choices`, and helps."""
+    """Returns a message that `word` is not one of `choices`, with a hint at what is."""
     names = sorted(choices)
     hint = did_you_mean(word, names) or f" Choose from: {', '.join(names)}."
     return f"unknown {kind} '{word}'.{hint}"

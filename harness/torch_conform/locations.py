@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
-from torch_conform import __version__
+from torch_conform._version import __version__
 
 PACKAGE = Path(__file__).resolve().parent
 INSTALLED = (PACKAGE / "suites").is_dir()
@@ -14,10 +14,18 @@ INSTALLED = (PACKAGE / "suites").is_dir()
 ROOT = PACKAGE if INSTALLED else PACKAGE.parents[1]
 SUITES = ROOT / "suites"
 DEVICES = ROOT / "devices"
+RECORDINGS = SUITES / "llm" / "recordings"
+CALLS_SUFFIX = ".jsonl"
+#: In the current folder. A run of the shipped suites repeats its calls too.
+SAVED_CALLS = f"saved-calls{CALLS_SUFFIX}"
 
 
 def suite_names() -> list[str]:
     return sorted({path.parent.name for path in SUITES.glob("*/test_*.py")})
+
+
+def model_names() -> list[str]:
+    return sorted(path.stem for path in RECORDINGS.glob(f"*{CALLS_SUFFIX}"))
 
 
 @cache
@@ -30,7 +38,8 @@ def suite_version() -> str:
 
 
 def _judging_code() -> Iterator[Path]:
-    for package in ("kernels", "operators", "oracle", "replay", "testing", "workloads"):
+    core = ("calls", "cases", "execute", "operators", "ops", "oracle", "recording", "replay")
+    for package in (*core, "compiler", "kernels", "testing", "triton_suite", "workloads"):
         yield from (PACKAGE / package).rglob("*.py")
 
 

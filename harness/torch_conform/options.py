@@ -12,6 +12,7 @@ from typing_extensions import Self
 from torch_conform.errors import UsageError, unknown
 
 LEVELS = ("smoke", "standard", "full")
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
 _DTYPE_ALIASES = {
     **dict.fromkeys(("half", "fp16"), "float16"),
     **dict.fromkeys(("float", "fp32"), "float32"),
@@ -31,14 +32,14 @@ class DeviceChoice:
     cards: tuple[int, ...] = ()  # empty for all
     imports: tuple[str, ...] = ()
     required: tuple[str, ...] = ()  # capabilities that the device must have
+    compile_backend: str | None = None  # in place of the adapter's
 
     @classmethod
     def from_arguments(cls, arguments: argparse.Namespace) -> Self:
         name, cards = split_cards(arguments.device) if arguments.device is not None else (None, ())
         imports = tuple(_absolute_if_file(module) for module in arguments.imports or ())
-        return cls(
-            name, cards, imports, tuple(sorted(set(map(unaliased, arguments.require or ()))))
-        )
+        required = tuple(sorted(set(map(unaliased, arguments.require or ()))))
+        return cls(name, cards, imports, required, arguments.compile_backend)
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Selection:
     dtypes: tuple[str, ...] = ()
     seed: int = 0
     no_fallback: bool = False
+    as_cuda: bool = False
 
     @classmethod
     def from_arguments(cls, arguments: argparse.Namespace) -> Self:
@@ -58,11 +60,12 @@ class Selection:
             dtypes=tuple(sorted(dtypes)),
             seed=arguments.seed or cls.seed,
             no_fallback=bool(arguments.no_fallback),
+            as_cuda=bool(getattr(arguments, "as_cuda", False)),
         )
 
 
 def unaliased(name: str) -> str:
-    """'torch.float' and 'fp32' are 'float32'. A name that is no dtype's stays as it is."""
+    """Returns a dtype's usual name: 'float32' for 'torch.float' or 'fp32'. Other names stay."""
     return _DTYPE_ALIASES.get(name := name.removeprefix("torch."), name)
 
 
@@ -84,7 +87,7 @@ def _absolute_if_file(name: str) -> str:
 
 
 def split_cards(text: str) -> tuple[str, tuple[int, ...]]:
-    """'npu:0,2' is the device 'npu' and its cards 0 and 2."""
+    """Splits text such as 'npu:0,2' into the device 'npu' and its cards 0 and 2."""
     name, colon, numbers = text.strip().rpartition(":")
     if not colon or is_file_name(numbers):
         name, colon = text.strip(), ""
@@ -100,8 +103,15 @@ def check_level(name: str) -> str:
     return name.lower()
 
 
+def duration(text: str) -> float:
+    match = re.fullmatch(r"([0-9]{1,6}(?:\.[0-9]+)?) ?([smh])", text.strip().lower())
+    if not match or not float(match[1]):
+        raise argparse.ArgumentTypeError(f"'{text}' should look like 90s, 30m or 2h")
+    return float(match[1]) * _SECONDS_IN[match[2]]
+
+
 def add_device_options(add: Callable[..., object]) -> None:
-    """`add` is argparse's `add_argument` or pytest's `addoption`."""
+    """Defines the device's options with argparse's `add_argument` or pytest's `addoption`."""
     add(
         "--device",
         metavar="NAME",
@@ -121,6 +131,11 @@ def add_device_options(add: Callable[..., object]) -> None:
         metavar="CAPABILITY",
         help="fail, rather than skip, if the device lacks this; may be repeated",
     )
+    add(
+        "--compile-backend",
+        metavar="NAME",
+        help="the back end of torch.compile to test (default: the adapter's)",
+    )
 
 
 def add_selection_options(add: Callable[..., object]) -> None:
@@ -133,6 +148,12 @@ def add_selection_options(add: Callable[..., object]) -> None:
         action="store_true",
         default=None,
         help="fail a test in which the back end runs an operator on the CPU",
+    )
+    add(
+        "--as-cuda",
+        action="store_true",
+        default=None,
+        help="run tests that were written for CUDA on this device; the shipped suites ignore it",
     )
     add(
         "--expect",

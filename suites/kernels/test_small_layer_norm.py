@@ -14,7 +14,7 @@ from torch_conform import (
     requires,
     run_tests,
 )
-from torch_conform.kernels.layer_norm_configs import (
+from torch_conform.kernels.layer_norm.configs import (
     ROW_CONFIGS,
     TILE_CONFIGS,
     RowConfig,
@@ -55,7 +55,7 @@ def formula(x, weight, bias, dy, eps, dtype):
 
 def run(x, weight, bias, dy, eps=1e-5, **configs):
     inputs = [tensor.detach().requires_grad_() for tensor in (x, weight, bias)]
-    y = kernels.layer_norm.layer_norm(*inputs, eps, **(FIXED | configs))
+    y = kernels.layer_norm.function.layer_norm(*inputs, eps, **(FIXED | configs))
     return dict(zip(("y", "dx", "dw", "db"), (y, *torch.autograd.grad(y, inputs, dy)), strict=True))
 
 
@@ -101,8 +101,8 @@ class TestLayerNorm(TestCase):
 
     def test_a_4d_input_is_not_copied(self):
         x = to_device(randn(2, 3, 5, 48), Layout.CHANNELS_LAST)
-        with launches_of(kernels.layer_norm.forward, "fn") as launches:
-            kernels.layer_norm.layer_norm(x, *to_device(randn(2, 48)), **FIXED)
+        with launches_of(kernels.layer_norm.function.forward, "fn") as launches:
+            kernels.layer_norm.function.layer_norm(x, *to_device(randn(2, 48)), **FIXED)
         self.assertEqual([xs.stride() for xs, *_ in launches], [x.stride()])
 
     @STANDARD
@@ -135,7 +135,9 @@ class TestLayerNorm(TestCase):
     def test_refuses(self, refusal):
         spoil, message = refusal
         with self.assertRaisesRegex((TypeError, ValueError), message):
-            kernels.layer_norm.layer_norm(*spoil(*to_device((randn(2, 4097), randn(4097)))))
+            kernels.layer_norm.function.layer_norm(
+                *spoil(*to_device((randn(2, 4097), randn(4097))))
+            )
 
 
 @STANDARD
@@ -164,7 +166,7 @@ class TestLayerNormConfigs(TestCase):
 
     def test_the_tuned_configs(self):
         """Tuning runs each kernel many times over the same outputs, which must do no harm."""
-        tuned = kernels.layer_norm
+        tuned = kernels.layer_norm.function
         check(randn(2, 300), rows=None, tile=None)
         for kernel in (tuned.forward, tuned.backward):
             self.assertIn((2, 300), [key[:2] for key in kernel.cache])

@@ -9,30 +9,56 @@ import torch
 import torch.nn.functional as F
 
 from torch_conform import assert_equal, case, level, parametrize, reference, requires, run_tests
-
-pytestmark = level("full")
+from torch_conform.calls import Call, Gradient
+from torch_conform.ops.spec import OpSpec
+from torch_conform.oracle.expected import Expected
+from torch_conform.oracle.judge import judge
+from torch_conform.oracle.verdict import Mismatch
 
 WIDTH = 512
 SIZES = [
-    case(2**31 + 2 * WIDTH, requires(memory_gb=20), id="past_2^31"),
-    case(2**32 + 2 * WIDTH, requires(memory_gb=40), id="past_2^32"),
+    case(2**31 + 2 * WIDTH, level("full"), requires(memory_gb=20), id="past_2^31"),
+    case(2**32 + 2 * WIDTH, level("full"), requires(memory_gb=40), id="past_2^32"),
 ]
+# A backward pass holds an input, a result, their gradients and often int64 indices.
+BACKWARD_SIZES = [case(2**31 + 2 * WIDTH, level("full"), requires(memory_gb=64), id="past_2^31")]
+# Only a few rows of a table are read, so these take no time.
+TABLE_SIZES = [case(2**31 + 2 * WIDTH, level("standard"), requires(memory_gb=32), id="past_2^31")]
 
 
 def named(table):
-    return [case(value, pytest.mark.conform_op(name), id=name) for name, value in table.items()]
+    """A name may end in a remark, after a space."""
+    return [
+        case(value, pytest.mark.conform_op(name.split()[0]), id=name.replace(" ", "-"))
+        for name, value in table.items()
+    ]
 
 
 def marked_rows(size, device):
     """A huge float16 matrix, the numbers of its rows that are not zero, and those rows."""
     count = size // WIDTH
-    numbers = sorted({0, 2**31 // WIDTH - 1, 2**31 // WIDTH, count - 3, count - 2, count - 1})
+    limit = min(2**31 // WIDTH, count - 2)
+    numbers = sorted({0, limit - 1, limit, count - 3, count - 2, count - 1})
     rows = torch.randint(1, 9, (len(numbers), WIDTH)).half()
     rows[-1, -1], rows[-1, -2] = 9, -1
-    matrix = torch.zeros(count, WIDTH, dtype=torch.float16, device=device)
+    return spread(rows, numbers, count, device), numbers, rows
+
+
+def spread(rows, numbers, count, device):
+    """So many rows on the device, all zeros but for these."""
+    matrix = torch.zeros(count, *rows.shape[1:], dtype=rows.dtype, device=device)
     for number, row in zip(numbers, rows, strict=True):
         matrix[number].copy_(row)
-    return matrix, numbers, rows
+    return matrix
+
+
+def picked(matrix, numbers):
+    """Those rows and an unmarked one, which a wrapped index would have written over."""
+    return torch.stack([matrix[number].cpu() for number in (*numbers, 1)])
+
+
+def with_an_unmarked_row(rows):
+    return torch.cat([rows, torch.zeros_like(rows[:1])])
 
 
 def ones(x, *shape):
@@ -66,10 +92,101 @@ BY_ROWS = {
 @parametrize(function=named(BY_ROWS))
 def test_rows(function, size, dtype, device):
     matrix, numbers, rows = marked_rows(size, device)
-    result = function(matrix)
-    # With an unmarked row, which a wrapped index would have written over.
-    got = torch.stack([result[number].cpu() for number in (*numbers, 1)])
-    assert_equal(got, reference(function, torch.cat([rows, torch.zeros_like(rows[:1])])))
+    assert_equal(picked(function(matrix), numbers), reference(function, with_an_unmarked_row(rows)))
+
+
+def image(x):
+    return x.view(-1, 2, 16, WIDTH // 32)
+
+
+def columns(x):
+    """For each row, the indices of its last element and its first."""
+    return torch.tensor([[WIDTH - 1, 0]]).to(x.device).expand(len(x), 2)
+
+
+# The same, for each family of kernels that works out its own indices.
+FAMILIES = {
+    **{name: BY_ROWS[name] for name in ("mul", "cat", "flip", "sum", "softmax", "mm")},
+    "nn.functional.layer_norm": BY_ROWS["nn.functional.layer_norm"],
+    "nn.functional.group_norm": lambda x: F.group_norm(image(x), 2),
+    "nn.functional.batch_norm": lambda x: F.batch_norm(image(x), ones(x, 2), ones(x, 2)),
+    "nn.functional.conv2d": lambda x: F.conv2d(image(x), ones(x, 2, 2, 1, 3)),
+    "nn.functional.avg_pool2d": lambda x: F.avg_pool2d(image(x), 2),
+    "nn.functional.max_pool2d": lambda x: F.max_pool2d(image(x), 2),
+    "nn.functional.adaptive_avg_pool2d": lambda x: F.adaptive_avg_pool2d(image(x), 4),
+    "nn.functional.interpolate nearest": lambda x: F.interpolate(image(x), (8, 8)),
+    "nn.functional.interpolate bilinear": lambda x: F.interpolate(
+        image(x), (8, 8), mode="bilinear"
+    ),
+    "nn.functional.pad reflect": lambda x: F.pad(image(x), (1, 0, 0, 1), "reflect"),
+    "nn.functional.pad replicate": lambda x: F.pad(image(x), (1, 0, 0, 1), "replicate"),
+    "nn.functional.nll_loss": lambda x: F.nll_loss(x, columns(x)[:, 0], reduction="none"),
+    "gather": lambda x: x.gather(1, columns(x)),
+    "scatter_add": lambda x: x.scatter_add(1, columns(x), x[:, :2]),
+    "max": lambda x: x.max(1).values,
+    "topk": lambda x: x.topk(1).values,
+    "cumsum": lambda x: x.view(-1, WIDTH // 8, 8).cumsum(2),
+    "roll": lambda x: x.roll(3, 1),
+    "bmm": lambda x: x.view(-1, 32, WIDTH // 32) @ ones(x, WIDTH // 32, 2).expand(len(x), -1, -1),
+}
+
+
+def check_with_gradient(function, rows, result, gradient_for):
+    """`gradient_for(sent)` sends a gradient into the marked rows of the result."""
+    __tracebackhide__ = True
+    call = Call((rows.requires_grad_(),), {}, backward=True, gradient=Gradient.POSITIVE)
+    expected = Expected(OpSpec("the marked rows", function), call)
+    got = dict(zip(expected.plain.values, (result, gradient_for(*expected.incoming)), strict=True))
+    if isinstance(verdict := judge(expected, got), Mismatch):
+        pytest.fail(verdict.problem, pytrace=False)
+
+
+@parametrize(size=BACKWARD_SIZES, dtype=[torch.float16])
+@parametrize(function=named(FAMILIES))
+def test_rows_and_their_gradients(function, size, dtype, device):
+    matrix, numbers, rows = marked_rows(size, device)
+    result = function(matrix.requires_grad_())
+
+    def gradient_for(sent):
+        incoming = spread(sent, [*numbers, 1], len(result), device)
+        return picked(*torch.autograd.grad(result, matrix, incoming), numbers)
+
+    rows = with_an_unmarked_row(rows)
+    check_with_gradient(function, rows, picked(result.detach(), numbers), gradient_for)
+
+
+def bag(mode):
+    return lambda table, indices: F.embedding_bag(indices[:, None], table, mode=mode)
+
+
+def flat(indices):
+    return indices.long() * WIDTH + WIDTH - 1
+
+
+# Each reads the rows of a table that the indices name.
+LOOKUPS = {
+    "nn.functional.embedding": lambda table, indices: F.embedding(indices, table),
+    **{f"nn.functional.embedding_bag {mode}": bag(mode) for mode in ("sum", "mean", "max")},
+    "index_select": lambda table, indices: table.index_select(0, indices),
+    "__getitem__": lambda table, indices: table[indices],
+    "gather": lambda table, indices: table.gather(0, indices.long()[:, None].expand(-1, WIDTH)),
+    "take": lambda table, indices: table.take(flat(indices)),
+}
+
+
+@parametrize(size=TABLE_SIZES, dtype=[torch.float16], index_dtype=[torch.int64, torch.int32])
+@parametrize(lookup=named(LOOKUPS))
+def test_table(lookup, index_dtype, size, dtype, device):
+    """An int32 holds a row's number, but not its product with the row's length."""
+    table, numbers, rows = marked_rows(size, device)
+    indices = torch.tensor([*numbers, 1], dtype=index_dtype).to(device)
+    result = lookup(table.requires_grad_(), indices)
+    check_with_gradient(
+        lambda x: lookup(x, torch.arange(len(x))),
+        with_an_unmarked_row(rows),
+        result.detach().cpu(),
+        lambda sent: picked(*torch.autograd.grad(result, table, sent.to(device)), numbers),
+    )
 
 
 @parametrize(size=SIZES, dtype=[torch.float16])

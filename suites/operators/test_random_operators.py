@@ -8,8 +8,10 @@ import torch.nn.functional as F
 from torch.special import ndtr
 
 from torch_conform import FLOATS, assert_equal, case, level, parametrize, requires, run_tests
-from torch_conform.operators.memory import Placement, place, poison
+from torch_conform.calls import Placement, poison
+from torch_conform.execute.memory import place
 from torch_conform.oracle.statistics import assert_distributed_as, assert_independent
+from torch_conform.testing import coverage
 
 pytestmark = level("standard")
 
@@ -37,6 +39,17 @@ def either(low, high, chance_of_low):
 
 def weighted(x):
     return ((x[:, None] >= torch.arange(len(WEIGHTS))) * WEIGHTS.double()).sum(1)
+
+
+def binomial(count):
+    """With a chance of one half."""
+    chances = torch.tensor([math.comb(count, k) / 2**count for k in range(count + 1)]).double()
+    return lambda x: ((x[:, None] >= torch.arange(count + 1)) * chances).sum(1)
+
+
+def written(draw):
+    """What `draw` leaves in its tensor, whatever it returns."""
+    return lambda x: (draw(x), x)[1]
 
 
 def filled(x, value):
@@ -89,6 +102,44 @@ FUNCTIONS = {
     ),
     "nn.functional.rrelu": (lambda x: F.rrelu(filled(x, -4), 0.25, 1, True), uniform(-4, -1)),
 }
+OTHER_FORMS = {
+    "bernoulli.out": (
+        written(lambda x: torch.bernoulli(filled(x, 0.25), out=x)),
+        either(0, 1, 0.75),
+    ),
+    "bernoulli.chances": (lambda x: x.bernoulli_(filled(x, 0.25)), either(0, 1, 0.75)),
+    "normal.out": (
+        written(lambda x: torch.normal(filled(x, 2), filled(x, 3), out=x)),
+        normal(2, 3),
+    ),
+    "normal.number_std_out": (
+        written(lambda x: torch.normal(filled(x, 2), 3, out=x)),
+        normal(2, 3),
+    ),
+    "normal.number_mean_out": (
+        written(lambda x: torch.normal(2, filled(x, 3), out=x)),
+        normal(2, 3),
+    ),
+    "randint_like.from_zero": (lambda x: x.random_(12), integers(0, 12)),
+    "randint_like.whole_range": (lambda x: x.to(torch.uint8).random_(), integers(0, 256)),
+    "multinomial.out": (
+        lambda x: torch.multinomial(WEIGHTS.to(x), len(x), True, out=filled(x, 9).long()),
+        weighted,
+    ),
+    "randperm.first": (
+        lambda x: torch.randperm(8 * len(x), device=x.device).cpu()[: len(x)],
+        integers(0, 8 * COUNT),
+    ),
+    "binomial": (lambda x: torch.binomial(filled(x, 40), filled(x, 0.5)), binomial(40)),
+    "_standard_gamma": (
+        lambda x: torch._standard_gamma(filled(x, 2.5)),
+        lambda x: torch.special.gammainc(torch.tensor(2.5), x.clamp(min=0)),
+    ),
+    "_sample_dirichlet": (
+        lambda x: torch._sample_dirichlet(filled(x[:, None].expand(-1, 3), 1)).cpu()[:, 0],
+        lambda x: 1 - (1 - x.clamp(0, 1)) ** 2,
+    ),
+}
 INTEGRAL = ("bernoulli", "geometric", "randint_like")
 RARE = {
     "bernoulli": lambda x: x.bernoulli_(0.001),
@@ -119,7 +170,10 @@ EVERY = named(IN_PLACE | FUNCTIONS)
 
 
 def drawn(draw, count, dtype, device):
-    return draw(poison((count,), dtype).to(device)).cpu().flatten()
+    x = poison((count,), dtype).to(device)
+    with coverage.watched(device):
+        draws = draw(x)
+    return draws.cpu().flatten()
 
 
 @parametrize(dtype=[*FLOATS, torch.float64])
@@ -127,9 +181,18 @@ def drawn(draw, count, dtype, device):
 def test_distribution(entry, dtype, device):
     """Over two calls, so that a call which repeats the one before shows as a correlation."""
     draw, cdf = entry
-    draws = torch.cat([drawn(draw, COUNT, dtype, device) for _ in range(2)])
-    assert_distributed_as(draws, cdf)
-    assert_independent(draws)
+    with coverage.judged():
+        draws = torch.cat([drawn(draw, COUNT, dtype, device) for _ in range(2)])
+        assert_distributed_as(draws, cdf)
+        assert_independent(draws)
+
+
+@parametrize(entry=named(OTHER_FORMS))
+def test_distribution_in_other_forms(entry, device):
+    """With `out=`, and from the kernels that only `torch.distributions` calls."""
+    draw, cdf = entry
+    with coverage.judged():
+        assert_distributed_as(drawn(draw, COUNT, torch.float32, device), cdf)
 
 
 @parametrize(dtype=FLOATS)

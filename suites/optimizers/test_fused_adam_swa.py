@@ -21,7 +21,7 @@ from torch_conform import (
 from torch_conform.kernels.triton_versions import launches_of
 from torch_conform.testing.checks import to_device
 from torch_conform.testing.marks import torch_has
-from torch_conform.workloads.adam_swa_training import Training
+from torch_conform.workloads.adam_swa_training import AdamSWATraining
 from torch_conform.workloads.triton_cases import COMPILED, FULL, STANDARD, standard
 
 pytestmark = requires("triton")
@@ -38,22 +38,22 @@ STRONG = {"lr": 0.1, "betas": (0.7, 0.8), "eps": 0.01, "weight_decay": 0.3}
 
 class TestFusedAdamSWA(TestCase):
     def test_defaults(self):
-        Training().check_steps(2)
+        AdamSWATraining().check_steps(2)
 
     @parametrize(mode=MODES, corrected=[True, case(False, STANDARD)])
     def test_modes(self, mode, corrected):
-        Training([1100], mode=mode, bias_correction=corrected, **STRONG).check_steps(2)
+        AdamSWATraining([1100], mode=mode, bias_correction=corrected, **STRONG).check_steps(2)
 
     @parametrize(dtypes=DTYPE_PAIRS, mode=[MODES[0], *(case(mode, FULL) for mode in MODES[1:])])
     def test_every_pair_of_compute_and_state_dtypes(self, dtypes, mode):
-        Training(dtypes=dtypes, mode=mode, **STRONG).check_steps(2)
+        AdamSWATraining(dtypes=dtypes, mode=mode, **STRONG).check_steps(2)
 
     @STANDARD
     @requires("float16")
     def test_one_launch_for_each_pair_of_dtypes(self):
         dtypes = [(float16, float32), (float32, float32)] * 2 + [(float16, float32)]
-        training = Training([5, 1500, 70, 3, 9], dtypes)
-        with launches_of(kernels.adam_swa_program, "adam_swa") as launches:
+        training = AdamSWATraining([5, 1500, 70, 3, 9], dtypes)
+        with launches_of(kernels.adam_swa.program, "adam_swa") as launches:
             training.check_steps()
         self.assertEqual(len(launches), 2)
 
@@ -62,7 +62,7 @@ class TestFusedAdamSWA(TestCase):
     @deterministic_cudnn()
     def test_the_classic_case(self):
         torch.default_generator.manual_seed(19260817)
-        training = Training(torch.randint(128, 2049, (32,)).tolist(), (float32, float64))
+        training = AdamSWATraining(torch.randint(128, 2049, (32,)).tolist(), (float32, float64))
         adam = torch.optim.Adam(training.master)
         for p in training.master:
             m, v = randn(*p.shape, dtype=float64), torch.rand(p.shape, dtype=float64)
@@ -73,39 +73,39 @@ class TestFusedAdamSWA(TestCase):
 
     @parametrize(mode=standard(*MODES))
     def test_many_steps_under_a_schedule(self, mode):
-        training = Training([130], mode=mode, weight_decay=0.01)
+        training = AdamSWATraining([130], mode=mode, weight_decay=0.01)
         for step in range(40):
             training.optimizer.param_groups[0]["lr"] = training.settings["lr"] = 0.1 / (1 + step)
             training.check_steps()
 
     @parametrize(clip={"float": 0.3, "tensor": case(torch.tensor(0.3), STANDARD)})
     def test_the_gradient_is_scaled_before_the_decay_is_added(self, clip):
-        Training([130], **STRONG).check_steps(clip=clip)
+        AdamSWATraining([130], **STRONG).check_steps(clip=clip)
 
     @STANDARD
     @parametrize(layout=[Layout.CONTIGUOUS, Layout.OFFSET])
     def test_sizes_round_a_block_aligned_or_not(self, layout):
-        Training([1, 1023, 1024, 1025, 2048, 4097], layout=layout).check_steps()
+        AdamSWATraining([1, 1023, 1024, 1025, 2048, 4097], layout=layout).check_steps()
 
     @FULL
     @COMPILED
     @parametrize(sizes={"many_tensors": range(1, 2000, 10), "one_large": [2**20 + 1]})
     def test_scale(self, sizes):
-        Training(sizes).check_steps()
+        AdamSWATraining(sizes).check_steps()
 
     @parametrize(sizes=standard((0, 130, 0, 7), (0,)))
     def test_empty_tensors(self, sizes):
-        Training(sizes).check_steps(2)
+        AdamSWATraining(sizes).check_steps(2)
 
     @STANDARD
     def test_a_tensor_without_a_gradient_sits_the_step_out(self):
-        training = Training([130, 1100, 7])
+        training = AdamSWATraining([130, 1100, 7])
         for missing in [{1}, {0, 1, 2}, {0}, set()]:
             training.check_steps(missing=missing)
 
     @STANDARD
     def test_tensors_that_move_are_followed(self):
-        training = Training()
+        training = AdamSWATraining()
         for weights in training.lists():
             training.check_steps()
             old = weights[0].data  # kept, so that a stale address corrupts nothing else
@@ -120,11 +120,11 @@ class TestFusedAdamSWA(TestCase):
     @triton_globals(False)
     @parametrize(mode=MODES)
     def test_the_kernel_reads_no_python_global(self, mode):
-        Training([130], mode=mode).check_steps()
+        AdamSWATraining([130], mode=mode).check_steps()
 
     @STANDARD
     def test_a_closure_gives_the_gradients_and_the_loss(self):
-        training = Training([7], lr=0.5)
+        training = AdamSWATraining([7], lr=0.5)
         weights, before = training.compute[0].requires_grad_(), training.snapshot(0)["master"]
 
         def closure():
@@ -137,7 +137,7 @@ class TestFusedAdamSWA(TestCase):
 
     @parametrize(set_to_none=[True, False])
     def test_zero_grad_clears_the_compute_weights(self, set_to_none):
-        training = Training([7])
+        training = AdamSWATraining([7])
         training.compute[0].grad = randn(7).to(self.device)
         training.optimizer.zero_grad(set_to_none)
         self.assertEqual(training.compute[0].grad, None if set_to_none else torch.zeros(7))
@@ -149,7 +149,7 @@ class TestHandOver(TestCase):
     )
     def test_carries_on_from_a_torch_optimizer(self, steps, kind):
         mode = "apex_adamw" if kind is torch.optim.AdamW else "pytorch_adam"
-        training = Training([130], mode=mode, **STRONG)
+        training = AdamSWATraining([130], mode=mode, **STRONG)
         (master,), adam = training.master, kind(training.master, **STRONG)
         for _ in range(steps):
             master.grad = randn(130).to(self.device)
@@ -162,7 +162,7 @@ class TestHandOver(TestCase):
 
     @parametrize(stepped={"into_a_new_optimizer": False, "into_one_that_has_stepped": True})
     def test_a_state_dict_resumes_exactly(self, stepped):
-        first, second, file = Training([130], **STRONG), Training([130]), io.BytesIO()
+        first, second, file = AdamSWATraining([130], **STRONG), AdamSWATraining([130]), io.BytesIO()
         first.check_steps(2)
         second.check_steps(int(stepped))
         torch.save(first.optimizer.state_dict(), file)
@@ -179,7 +179,7 @@ class TestHandOver(TestCase):
 
     @STANDARD
     def test_a_deep_copy_steps_its_own_tensors(self):
-        original = Training([130])
+        original = AdamSWATraining([130])
         original.check_steps()
         before = original.snapshot(0)
         copy.deepcopy(original).check_steps()
@@ -203,7 +203,7 @@ class TestRefusals(TestCase):
     def test_lists(self, refusal):
         spoil, message = refusal
         with self.assertRaisesRegex((TypeError, ValueError), message):
-            kernels.adam_swa.FusedAdamSWA(*spoil(randn(4, 4).to(self.device)), 0.9)
+            kernels.adam_swa.optimizer.FusedAdamSWA(*spoil(randn(4, 4).to(self.device)), 0.9)
 
     @parametrize(
         refusal={
@@ -213,7 +213,7 @@ class TestRefusals(TestCase):
     )
     def test_gradients(self, refusal):
         spoil, message = refusal
-        training = Training([7])
+        training = AdamSWATraining([7])
         training.compute[0].grad = spoil(randn(7).to(self.device))
         with self.assertRaisesRegex(ValueError, message):
             training.optimizer.step()
@@ -222,7 +222,7 @@ class TestRefusals(TestCase):
     @requires("float16")
     @torch_has("Tensor.grad_dtype")
     def test_a_gradient_of_another_dtype(self):
-        training = Training([7])
+        training = AdamSWATraining([7])
         training.compute[0].grad_dtype = None
         training.compute[0].grad = randn(7, dtype=float16).to(self.device)
         with self.assertRaisesRegex(TypeError, "gradient 0 is torch.float16, not torch.float32"):
@@ -230,10 +230,10 @@ class TestRefusals(TestCase):
 
     def test_several_clip_scales(self):
         with self.assertRaisesRegex(ValueError, "grad_clip_scale has 2 elements"):
-            Training([7]).check_steps(clip=torch.ones(2))
+            AdamSWATraining([7]).check_steps(clip=torch.ones(2))
 
     def test_the_state_dict_of_other_shapes(self):
-        saved, training = Training([130]), Training([7])
+        saved, training = AdamSWATraining([130]), AdamSWATraining([7])
         saved.optimizer.step()
         training.optimizer.load_state_dict(saved.optimizer.state_dict())
         with self.assertRaisesRegex(ValueError, "exp_avg of tensor 0 has the shape"):
@@ -242,16 +242,16 @@ class TestRefusals(TestCase):
     @parametrize(setting=[("mode", "adamw"), ("lr", -1.0), ("betas", (0.9, 1.0))])
     def test_settings(self, setting):
         with self.assertRaisesRegex(ValueError, setting[0]):
-            Training([7], **dict([setting]))
+            AdamSWATraining([7], **dict([setting]))
 
     @parametrize(option=["amsgrad", "maximize"])
     def test_an_adam_that_steps_another_way(self, option):
-        training = Training([7])
+        training = AdamSWATraining([7])
         with self.assertRaisesRegex(ValueError, option):
             training.take_over(torch.optim.Adam(training.master, **{option: True}), steps=0)
 
     def test_several_parameter_groups(self):
-        training = Training([7, 7])
+        training = AdamSWATraining([7, 7])
         with self.assertRaisesRegex(ValueError, "2 parameter groups"):
             training.take_over(torch.optim.Adam([{"params": [p]} for p in training.master]), 0)
         with self.assertRaisesRegex(ValueError, "one parameter group"):

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from torch_conform import FLOATS, TestCase, case, level, parametrize, run_tests
-from torch_conform.workloads.optimizer_recipes import FUSED, OPTIMIZERS
-from torch_conform.workloads.optimizer_trial import Trial, parameters
+from torch_conform.workloads.optimizers.checked import CheckedOptimizer, parameters
+from torch_conform.workloads.optimizers.recipes import FUSED, OPTIMIZERS
 
 # No device is to blame for this, so it is in no device's list of known failures.
 LOSES_DIGITS = pytest.mark.xfail(
@@ -44,9 +44,11 @@ class TestResume(TestCase):
     @parametrize(run=list(runs()))
     def test_resume(self, run):
         recipe, dtype = run
-        original = Trial(recipe, parameters(dtype))
+        original = CheckedOptimizer(recipe, parameters(dtype))
         original.run(steps=2)
-        resumed = Trial(recipe, [parameter.detach().cpu() for parameter in original.parameters])
+        resumed = CheckedOptimizer(
+            recipe, [parameter.detach().cpu() for parameter in original.parameters]
+        )
         resumed.optimizer.load_state_dict(saved_and_loaded(original.optimizer.state_dict()))
         self.assertEqual(resumed.snapshots(), original.snapshots(), "as loaded", exact=True)
 

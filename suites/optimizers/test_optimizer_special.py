@@ -11,7 +11,7 @@ from torch_conform import (
     requires,
     run_tests,
 )
-from torch_conform.workloads.optimizer_trial import parameters
+from torch_conform.workloads.optimizers.checked import parameters
 
 pytestmark = level("standard")
 

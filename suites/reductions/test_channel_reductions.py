@@ -24,9 +24,9 @@ from torch_conform import (
     requires,
     run_tests,
 )
-from torch_conform.kernels import grid_formulas
-from torch_conform.kernels.grid_forms import compiled, device_grid, one_barrier, one_launch
-from torch_conform.kernels.grid_plan import Tiling
+from torch_conform.kernels.grid import formulas
+from torch_conform.kernels.grid.forms import compiled, device_grid, one_barrier, one_launch
+from torch_conform.kernels.grid.plan import Tiling
 from torch_conform.testing.checks import to_device
 
 DISTINCT_CHANNELS = 24
@@ -137,13 +137,13 @@ class ChannelsLast(Row):
         return [self.activations(shape), self.activations(shape), randn(shape[3])]
 
     def formula(self, *inputs):
-        return getattr(grid_formulas, self.fusion)((0, 1, 2), *inputs)
+        return getattr(formulas, self.fusion)((0, 1, 2), *inputs)
 
     def in_torch(self, wrap, *inputs):
         return wrap(self.formula)(*inputs)
 
     def in_triton(self, grid, *inputs):
-        fusions = kernels.grid_fusions.Fusions(grid, (0, 1, 2), self.tiling)
+        fusions = kernels.grid.fusions.Fusions(grid, (0, 1, 2), self.tiling)
         return getattr(fusions, self.fusion)(*inputs)
 
 

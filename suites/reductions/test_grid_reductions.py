@@ -19,9 +19,9 @@ from torch_conform import (
     requires,
     run_tests,
 )
-from torch_conform.kernels import grid_formulas as f
-from torch_conform.kernels.grid_forms import compiled, device_grid, one_barrier, one_launch
-from torch_conform.kernels.grid_plan import Tiling, plan_for
+from torch_conform.kernels.grid import formulas as f
+from torch_conform.kernels.grid.forms import compiled, device_grid, one_barrier, one_launch
+from torch_conform.kernels.grid.plan import Tiling, plan_for
 from torch_conform.testing.checks import to_device
 
 
@@ -49,7 +49,7 @@ class Row:
     together: bool | None = None
 
     def run_triton(self, grid, inputs):
-        fusions = kernels.grid_fusions.Fusions(grid, self.dims, self.tiling)
+        fusions = kernels.grid.fusions.Fusions(grid, self.dims, self.tiling)
         return getattr(fusions, self.formula.__name__)(*inputs)
 
     def check(self, results, inputs, chain=None):

@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from torch_conform import TestCase, kernels, level, randn, reference, requires, run_tests
-from torch_conform.kernels.grid_forms import device_grid, one_barrier, one_launch
-from torch_conform.kernels.grid_plan import Tiling
+from torch_conform.kernels.grid.forms import device_grid, one_barrier, one_launch
+from torch_conform.kernels.grid.plan import Tiling
 
 pytestmark = requires("triton", "triton_tuples")
 
@@ -15,11 +15,11 @@ TILING = Tiling(splits=4)
 
 
 def total(x, tiling=TILING, dims=(0,), plus=None):
-    return kernels.grid_fusions.Fusions(None, dims, tiling).of(x, plus=plus)
+    return kernels.grid.fusions.Fusions(None, dims, tiling).of(x, plus=plus)
 
 
 def group(*reductions):
-    return kernels.grid_group.Group(*reductions)
+    return kernels.grid.group.Group(*reductions)
 
 
 class TestRefusals(TestCase):

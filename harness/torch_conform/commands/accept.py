@@ -54,10 +54,12 @@ def main(arguments: argparse.Namespace) -> int:
     _judge_by(run, others, text, path)
     details: dict[str, Any] = {k: getattr(arguments, k) or "" for k in ("link", "owner", "expires")}
     template = KnownFailure((), (), arguments.reason, {}, str(path), **details)
+    parts = []
     for entry, cause in acceptance.new_entries(run, template, patterns):
         comment = first_line(f"{_OUR_COMMENT}{cause}")
-        text = f"{text.rstrip()}\n\n{known_editing.entry_text(entry, comment)}"
+        parts.append(known_editing.entry_text(entry, comment))
         say(f"Added: {cause}")
+    text = "\n".join([f"{text.rstrip()}\n", *parts]) if parts else text
     entries = _judge_by(run, others, text, path)
 
     _save(path, text, before)

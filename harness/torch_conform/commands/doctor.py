@@ -49,8 +49,8 @@ def _describe(machine: Machine) -> None:
         rows["card memory"] = f"{report.memory / 2**30:.1f} GB"
     rows |= {"isolation": machine.isolation, "workers": machine.default_jobs()}
     if report.known_failures:
-        path, text = report.known_failures
-        entries = known_files.parse(text, path).entries
+        (path, _), *_ = report.known_failures
+        entries = known_files.parse_all(report.known_failures).entries
         applying = sum(entry.applies_to(report.identity) for entry in entries)
         rows["known failures"] = f"{applying} of the {len(entries)} entries in {path} apply"
     for key, value in rows.items():

@@ -13,6 +13,7 @@ from typing import Any
 
 from torch_conform import options
 from torch_conform.errors import ConformError, ExitCode, InconclusiveError, UsageError, unknown
+from torch_conform.locations import model_names
 from torch_conform.report import progress, summary
 from torch_conform.report.digest import Digest
 from torch_conform.report.files import REPORTS, write_reports
@@ -23,22 +24,36 @@ from torch_conform.results.merge import differences
 from torch_conform.results.outcome import Outcome
 from torch_conform.results.records import Status
 from torch_conform.results.text import first_line
-from torch_conform.runner import targets
-from torch_conform.runner.controller import conduct
+from torch_conform.runner import failed_in, targets
+from torch_conform.runner.controller import execute_run
 from torch_conform.runner.request import DEFAULT_RERUNS, Request
 from torch_conform.runner.stop import Stop
 
 ISOLATIONS = ("auto", "fork", "exec")
+_NOT_KEPT = ("list", "out", "resume", "model", "failed_in")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("targets", nargs="*", metavar="SUITE | PATH | TEST_ID", help="default: the shipped suites")
+    add(
+        "--model",
+        action="append",
+        metavar="NAME",
+        help=f"replay a shipped recording: all, {', '.join(model_names())}",
+    )
     options.add_device_options(add)
     options.add_selection_options(add)
     add("-k", dest="keyword", metavar="EXPR", help="only tests that match, as in pytest")
+    add(
+        "--budget",
+        type=options.duration,
+        metavar="TIME",
+        help="plan only the most valuable tests that fit in this time, such as 90s or 2m",
+    )
+    add("--failed-in", type=Path, metavar="RUN", help="only what was unexpected in that run")
     add("--list", action="store_true", help="print the selected ids and run nothing")
-    add("-j", "--jobs", type=_at_least(1), metavar="N", help="worker processes")
+    add("-j", "--jobs", type=at_least(1), metavar="N", help="worker processes")
     add("--timeout", type=_seconds, metavar="SECONDS", help="for one test (default: 300)")
     add(
         "--import-timeout",
@@ -49,7 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--isolation", type=_isolation, metavar="MODE", help="auto (default), fork or exec")
     add(
         "--reruns",
-        type=_at_least(0),
+        type=at_least(0),
         metavar="N",
         help=f"how many unexpected failures to run again (default: {DEFAULT_RERUNS})",
     )
@@ -67,9 +82,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    given = _given(arguments)
+    given, directory = _given(arguments), Path.cwd()
+    if arguments.failed_in and arguments.resume:
+        raise UsageError("--resume keeps a run's tests, and --failed-in chooses them: give one")
+    if arguments.failed_in:
+        given, directory = failed_in.arguments_for(arguments.failed_in, given)
     if arguments.list:
-        return _list(given)
+        return _list(given, directory)
     stop = Stop()
     with stop.on_signals():
         if arguments.resume:
@@ -77,7 +96,7 @@ def main(arguments: argparse.Namespace) -> int:
                 raise UsageError("--resume continues a run in its own folder: leave out --out")
             request, journal = _reopen(arguments.resume, given)
         else:
-            request, journal = _begin(arguments.out, given)
+            request, journal = _begin(arguments.out, given, directory)
         with closing(journal):
             return _run(request, journal, stop, is_new=not arguments.resume)
 
@@ -103,7 +122,7 @@ def finish(journal: Journal) -> int:
 def _run(request: Request, journal: Journal, stop: Stop, is_new: bool) -> int:
     try:
         with closing(progress.for_this_terminal()) as display:
-            conduct(request, journal, display, stop)
+            execute_run(request, journal, display, stop)
     except UsageError:
         if is_new and not any("::" in test_id for test_id in journal.run.results):
             _discard(journal)
@@ -119,7 +138,8 @@ def _run(request: Request, journal: Journal, stop: Stop, is_new: bool) -> int:
 
 def _given(arguments: argparse.Namespace) -> dict[str, Any]:
     """The arguments as the journal keeps them, with the paths made absolute."""
-    given = {k: v for k, v in vars(arguments).items() if k not in ("list", "out", "resume")}
+    given = {k: v for k, v in vars(arguments).items() if k not in _NOT_KEPT}
+    chosen = [*map(targets.anchored, arguments.targets), *targets.of_models(arguments.model or ())]
     choice = options.DeviceChoice.from_arguments(arguments)
     cards = f":{','.join(map(str, choice.cards))}" if choice.cards else ""
     if any(re.fullmatch(r"-n.*|--numprocesses.*", a) for a in arguments.pytest_arguments or ()):
@@ -127,7 +147,7 @@ def _given(arguments: argparse.Namespace) -> dict[str, Any]:
     return given | {
         "device": choice.name and choice.name + cards,
         "imports": list(choice.imports) or None,
-        "targets": [targets.anchored(target) for target in arguments.targets] or None,
+        "targets": chosen or None,
         "expect": [str(options.user_path(path)) for path in arguments.expect or ()] or None,
     }
 
@@ -141,13 +161,13 @@ def _header(request: Request, given: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _begin(out: Path | None, given: dict[str, Any]) -> tuple[Request, Journal]:
-    request = Request.from_arguments(argparse.Namespace(**given), Path.cwd())
-    folder = out or _new_folder(Path(request.setup.choice.name or "auto").stem)
+def _begin(out: Path | None, given: dict[str, Any], directory: Path) -> tuple[Request, Journal]:
+    request = Request.from_arguments(argparse.Namespace(**given), directory)
+    folder = out or new_folder(Path(request.setup.choice.name or "auto").stem)
     return request, Journal.create(folder, **_header(request, given))
 
 
-def _new_folder(device: str) -> Path:
+def new_folder(device: str) -> Path:
     name = f"{time.strftime('%Y%m%d-%H%M%S')}-{device}"
     for number in itertools.count(1):
         folder = Path("reports", name if number == 1 else f"{name}-{number}")
@@ -185,7 +205,7 @@ def _reopen(folder: Path, given: dict[str, Any]) -> tuple[Request, Journal]:
 
 
 def _discard(journal: Journal) -> None:
-    """A mistyped command leaves no folder behind, and so can be given again as it was meant."""
+    """Removes the folder of a mistyped command, so that it can be given again as it was meant."""
     assert journal.folder
     if journal.is_lost:
         return
@@ -195,12 +215,12 @@ def _discard(journal: Journal) -> None:
         journal.folder.rmdir()
 
 
-def _list(given: dict[str, Any]) -> int:
-    request = Request.from_arguments(argparse.Namespace(**given), Path.cwd())
+def _list(given: dict[str, Any], directory: Path) -> int:
+    request = Request.from_arguments(argparse.Namespace(**given), directory)
     journal, stop = Journal(None), Stop()
     journal.add("start", **_header(request, given))
     with stop.on_signals():
-        conduct(request, journal, progress.Aside(), stop, list_only=True)
+        execute_run(request, journal, progress.StderrProgress(), stop, list_only=True)
     verdicts = list(journal.run.verdicts())
     ids = [verdict.result.id for verdict in verdicts if verdict.result.status is Status.NOT_RUN]
     if ids:
@@ -212,7 +232,7 @@ def _list(given: dict[str, Any]) -> int:
     return ExitCode.OK
 
 
-def _at_least(lowest: int) -> Callable[[str], int]:
+def at_least(lowest: int) -> Callable[[str], int]:
     def whole_number(text: str) -> int:
         if not re.fullmatch(r"[0-9]{1,6}", text) or int(text) < lowest:
             raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from {lowest} up")

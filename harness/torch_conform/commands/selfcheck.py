@@ -1,9 +1,10 @@
-"""Plant faults in the simulated device, and count how many the suites catch."""
+"""Count the planted faults that the suites catch, and the wrong results that the judge rejects."""
 
 import argparse
 import itertools
 import json
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,9 +13,10 @@ from torch_conform import options
 from torch_conform.errors import ExitCode, UsageError
 from torch_conform.locations import cache_file
 from torch_conform.report.progress import say
+from torch_conform.results.records import Result, Status
 from torch_conform.results.text import counted
 from torch_conform.sim.catalogue import Fault, all_faults, named_faults
-from torch_conform.sim.detection import CommandRunner, Finding, detect
+from torch_conform.sim.detection import CommandRunner, Detection, detect
 
 GOAL = 0.95
 
@@ -34,7 +36,8 @@ def main(arguments: argparse.Namespace) -> int:
     faults = _chosen(arguments)
     if arguments.list:
         for fault in faults:
-            say(f"{fault.name} ({fault.kind}, after {fault.report}): {fault.summary}")
+            model = f", after {fault.report}" if fault.report else ""
+            say(f"{fault.name} ({fault.kind}{model}): {fault.summary}")
         return ExitCode.OK
     if arguments.jobs is not None and arguments.jobs < 1:
         raise UsageError("-j needs at least 1 worker")
@@ -44,11 +47,17 @@ def main(arguments: argparse.Namespace) -> int:
         passed_on.append("--dtype=float32")
     with tempfile.TemporaryDirectory(prefix="torch-conform-selfcheck-") as scratch:
         folder = _made(arguments.out) if arguments.out else Path(scratch)
-        findings = detect(faults, CommandRunner(folder, passed_on, say), _last_catchers())
-    _remember_catchers(findings)
-    for line in _lines(findings):
+        runner = CommandRunner(folder, passed_on, say)
+        detections = detect(faults, runner, _last_catchers())
+        # The sweep's short list is made for its default seed.
+        level = ["--level=smoke"] * arguments.quick
+        sweep = [] if arguments.fault else runner.sweep([*level, "--seed=0"])
+    _remember_catchers(detections)
+    for line in (*_sweep_lines(sweep), *_lines(detections)):
         say(line)
-    return ExitCode.OK if _caught(findings) >= GOAL * len(findings) else ExitCode.UNEXPECTED
+    is_sound = all(result.status in (Status.PASS, Status.SKIP) for result in sweep)
+    is_keen = _caught(detections) >= GOAL * len(detections)
+    return ExitCode.OK if is_sound and is_keen else ExitCode.UNEXPECTED
 
 
 def _chosen(arguments: argparse.Namespace) -> list[Fault]:
@@ -79,40 +88,53 @@ def _last_catchers() -> dict[str, str]:
     return {}
 
 
-def _remember_catchers(findings: Sequence[Finding]) -> None:
+def _remember_catchers(detections: Sequence[Detection]) -> None:
     catchers = _last_catchers()
-    for finding in findings:
-        catchers.pop(finding.fault.name, None)
-        if finding.caught_by:
-            catchers[finding.fault.name] = finding.caught_by.id
+    for detection in detections:
+        catchers.pop(detection.fault.name, None)
+        if detection.caught_by:
+            catchers[detection.fault.name] = detection.caught_by.id
     with suppress(OSError):
         _cache().parent.mkdir(parents=True, exist_ok=True)
         _cache().write_text(json.dumps(catchers, indent=1))
 
 
-def _caught(findings: Sequence[Finding]) -> int:
-    return sum(finding.caught_by is not None for finding in findings)
+def _caught(detections: Sequence[Detection]) -> int:
+    return sum(detection.caught_by is not None for detection in detections)
 
 
-def _lines(findings: Sequence[Finding]) -> Iterator[str]:
-    width = max(len(finding.fault.name) for finding in findings)
-    for kind, group in itertools.groupby(findings, lambda finding: finding.fault.kind):
+def _sweep_lines(sweep: Sequence[Result]) -> Iterator[str]:
+    if not sweep:
+        return
+    passed = sum(result.status is Status.PASS for result in sweep)
+    yield f"\nThe judge rejected every wrong result in {passed:,} of {len(sweep):,} tests"
+    skips = Counter(result.reason for result in sweep if result.status is Status.SKIP)
+    yield from (f"  {count:>6,}  {reason}" for reason, count in skips.most_common())
+    for result in sweep:
+        if result.status not in (Status.PASS, Status.SKIP):
+            yield f"  VACUOUS  {result.id.partition('[')[2][:-1]}: {result.reason}"
+
+
+def _lines(detections: Sequence[Detection]) -> Iterator[str]:
+    width = max(len(detection.fault.name) for detection in detections)
+    for kind, group in itertools.groupby(detections, lambda detection: detection.fault.kind):
         of_kind = list(group)
         yield f"\n{kind}: {_caught(of_kind)} of {len(of_kind)}"
-        for finding in of_kind:
-            name, result = finding.fault.name, finding.caught_by
+        for detection in of_kind:
+            name, result = detection.fault.name, detection.caught_by
             if result:
                 yield f"  caught  {name:<{width}}  {result.id}"
             else:
-                yield f"  MISSED  {name:<{width}}  {_why_missed(finding)}: {finding.fault.summary}"
-    caught = _caught(findings)
+                why = f"{_why_missed(detection)}: {detection.fault.summary}"
+                yield f"  MISSED  {name:<{width}}  {why}"
+    caught = _caught(detections)
     yield (
-        f"\nCaught {caught} of {counted(len(findings), 'fault')} "
-        f"({caught / len(findings):.1%}); the goal is {GOAL:.0%}"
+        f"\nCaught {caught} of {counted(len(detections), 'fault')} "
+        f"({caught / len(detections):.1%}); the goal is {GOAL:.0%}"
     )
 
 
-def _why_missed(finding: Finding) -> str:
-    if finding.firings:
-        return f"fired in {counted(finding.firings, 'test')}, unnoticed"
+def _why_missed(detection: Detection) -> str:
+    if detection.firings:
+        return f"fired in {counted(detection.firings, 'test')}, unnoticed"
     return "no test triggered it"

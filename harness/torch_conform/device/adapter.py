@@ -2,11 +2,27 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple
 
 import torch
 
 from torch_conform.device.settings import Setting
+
+
+class NarrowAccumulator(NamedTuple):
+    """A matrix unit's sum, which keeps fewer bits than float32 does."""
+
+    fraction_bits: int
+    terms: int  # after so many it is added to a float32 sum, except under `use_fast_accum`
+    reason: str
+
+
+def backend_name(backend: Any) -> str:
+    """The name of a `torch.compile` back end, which may be a function or another callable."""
+    if isinstance(backend, str):
+        return backend
+    return str(getattr(backend, "__name__", type(backend).__name__))
 
 
 class Adapter:
@@ -39,8 +55,8 @@ class Adapter:
     probes: Mapping[str, Callable[[torch.device], object]] = {}
     #: The `torch.distributed` back end.
     collective_backend: str | None = None
-    #: The `torch.compile` back end.
-    compile_backend: str = "aot_eager"
+    #: The `torch.compile` back end: a registered name, or a function. `--compile-backend` wins.
+    compile_backend: Any = "aot_eager"
     #: False if a process that has only imported the back end must not be forked.
     fork_safe: bool = True
     #: False if no failed operation can spoil later ones, which saves a check after each test.
@@ -73,7 +89,7 @@ class Adapter:
 
     @property
     def random_module(self) -> Any:
-        """Where `get_rng_state` and `set_rng_state` are."""
+        """Returns the module that has `get_rng_state` and `set_rng_state`."""
         return self.module
 
     def _ask(self, function: str, *args: object, default: Any = None) -> Any:
@@ -97,9 +113,10 @@ class Adapter:
         return int(self._ask("device_count", default=1))
 
     def pin(self, card: int) -> dict[str, str]:
-        """The environment in which a process sees only this card. Commas join several.
+        """Returns the environment variables with which a process sees only this card.
 
-        Where that is empty, the process sees all cards and `select` chooses among them.
+        Commas join the values for several cards. If there are no such variables, the process sees
+        all cards and `select` chooses among them.
         """
         already_set = filter(None, map(os.environ.get, self.visibility_variables))
         visible = next(already_set, None)
@@ -107,7 +124,7 @@ class Adapter:
         return dict.fromkeys(self.visibility_variables[:1], name)
 
     def card_id(self, device: torch.device) -> str | None:
-        """What tells this card from the others however they are numbered, to verify `pin`."""
+        """Returns an id that does not depend on how cards are numbered. It verifies `pin`."""
         uuid = getattr(self.properties(device), "uuid", None)
         return None if uuid is None else str(uuid)
 
@@ -129,7 +146,10 @@ class Adapter:
         return self._ask("get_device_properties", device.index)
 
     def identity(self, device: torch.device) -> dict[str, Any]:
-        """At least `chip` and `driver`. Resuming and merging need every field to be equal."""
+        """Returns the fields that identify the card, at least `chip` and `driver`.
+
+        Runs can be resumed or merged only if every field is equal.
+        """
         return {"chip": getattr(self.properties(device), "name", self.device_type), "driver": None}
 
     def memory(self, device: torch.device) -> int | None:
@@ -147,6 +167,18 @@ class Adapter:
     def precision_flags(self) -> list[Setting]:
         """Flags, beside cuBLAS's and cuDNN's, that reduce float32's precision when True."""
         return []
+
+    def float8_accumulator(self) -> NarrowAccumulator | None:
+        """What the current card adds float8 products up in, if that is narrower than float32."""
+        return None
+
+    def new_graph(self) -> Any:
+        """An empty graph with `replay()` and `pool()`, as `torch.cuda.CUDAGraph()` is."""
+        return getattr(self.module, f"{self.device_type.upper()}Graph")()
+
+    def capturing(self, graph: Any, pool: Any = None) -> AbstractContextManager[object]:
+        """The calls in this block become the graph's."""
+        return self.module.graph(graph, pool=pool)  # type: ignore[no-any-return]
 
     def determinism_flags(self) -> list[Setting]:
         """Flags, beside cuDNN's, that make the device's library deterministic when True."""

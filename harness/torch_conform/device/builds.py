@@ -1,4 +1,4 @@
-"""Which build of torch, Triton and the back end this is.
+"""Identifies the builds of torch, Triton and the back end.
 
 Code in development changes without changing its version, so its files count too.
 """
@@ -31,7 +31,11 @@ _HEAD = 2**16
 
 
 def of_torch() -> str:
-    """Its libraries are too large to read for every run. The linker's build id is in their head."""
+    """Returns a checksum of torch's libraries.
+
+    They are too large to read for every run, so it covers only their sizes and their first bytes,
+    which hold the linker's build id.
+    """
     checksum = 0
     for path in sorted(Path(torch.__file__).with_name("lib").glob("lib*")):
         if path.is_file():
@@ -84,7 +88,7 @@ def _files_of(module: ModuleType) -> Iterator[Path]:
 
 
 def _loaded_libraries() -> set[Path]:
-    """Those that came from outside Python and the system, such as a build folder's."""
+    """Returns the loaded shared libraries that belong to neither Python nor the system."""
     if not hasattr(psutil.Process, "memory_maps"):
         return set()
     installed = (*_SYSTEM, sys.prefix, sys.base_prefix, str(Path(torch.__file__).parent))
@@ -107,7 +111,10 @@ def _checksum(paths: Iterable[Path]) -> str:
 
 
 def triton_version() -> str | None:
-    """From the module, since a vendor's fork installs over Triton and leaves its metadata."""
+    """Returns the version that the `triton` module states, or None without Triton.
+
+    The package's metadata may be wrong: a vendor's fork installs over Triton and leaves it.
+    """
     try:
         import triton
     except Exception:

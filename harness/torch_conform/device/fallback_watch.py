@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from torch_conform.device.adapter import Adapter
-from torch_conform.device.kernel_trace import Findings, KernelTrace
+from torch_conform.device.kernel_trace import Findings, KernelTrace, running_or_new
 from torch_conform.errors import InconclusiveError
 from torch_conform.results import fallbacks
 from torch_conform.results.fallbacks import Fallbacks
@@ -38,7 +38,10 @@ class FallbackWatch:
         self._listen_to_warnings()
 
     def _listen_to_warnings(self) -> None:
-        """Below `showwarning`, which pytest and the tests' own `catch_warnings` replace."""
+        """Counts the warnings that announce a fallback.
+
+        It hooks in below `showwarning`, which pytest and `catch_warnings` replace.
+        """
         module: Any = warnings
         show = module._showwarnmsg
 
@@ -55,29 +58,27 @@ class FallbackWatch:
         warnings.filterwarnings("always", f"(?s).*(?:{self.wording})")
 
     def take_messages(self) -> list[str]:
-        """The distinct announcements since the last call."""
+        """Returns the distinct messages that have announced a fallback since the last call."""
         heard = self._warned + Counter(_LOG_PREFIX.sub("", line) for line in self.read_printed())
         self._warned.clear()
         self._times_heard += heard
         return list(heard)
 
     def note_early_messages(self, refuse: bool) -> None:
-        """Those of the health check or of a file's import, which may never come again."""
+        """Notes a fallback that was announced before any test, or with `refuse` raises.
+
+        The health check or a file's import may cause a message that never comes again.
+        """
         for message in self.take_messages():
             if refuse:
                 raise InconclusiveError(f"--no-fallback: already at the start, {message}")
             self.said_early = self.said_early or first_line(message)
 
-    def begin(self, may_trace: bool = True) -> None:
+    def begin(self) -> None:
         self.take_messages()
         self._let_warnings_repeat()
-        if (
-            may_trace
-            and self._adapter.can_be_profiled
-            and not torch._C._autograd._profiler_enabled()
-        ):
-            with suppress(RuntimeError):  # a build without the profiler has only the messages
-                self._trace = KernelTrace(self._adapter.device_type)
+        if self._adapter.can_be_profiled:
+            self._trace = running_or_new(self._adapter.device_type)
 
     def end(self) -> Fallbacks:
         """What fell back since `begin`."""
@@ -110,7 +111,10 @@ class FallbackWatch:
         return fallbacks.operator_in(message) or (f"aten::{bare}" if bare else None)
 
     def why_blind(self, device: torch.device) -> str | None:
-        """Why a fallback could go unnoticed. It calls an operator that only the CPU has."""
+        """Returns why a fallback could go unnoticed, or None.
+
+        To find out, it calls an operator that only the CPU has.
+        """
         x = torch.ones(4).to(device)
         self.begin()
         has_run = False
@@ -129,7 +133,10 @@ class FallbackWatch:
 
 
 def _dtypes_of(operator: str, traced: Findings) -> set[str]:
-    """A message names none. If the operator was called in several, it is not known in which."""
+    """Returns the dtypes in which the operator fell back, as far as the trace shows them.
+
+    A back end's message names none. If the operator was called in several, none is returned.
+    """
     if operator in traced.round_trips:
         return traced.round_trips[operator]
     calls = traced.calls.get(operator, set())
@@ -138,7 +145,10 @@ def _dtypes_of(operator: str, traced: Findings) -> set[str]:
 
 @cache
 def _host_only_operator() -> tuple[torch.library.Library, Callable[[torch.Tensor], object]]:
-    """With its library, without which it would be unregistered."""
+    """Defines an operator that only the CPU has.
+
+    It is returned with its library, without which it would be unregistered.
+    """
     library = torch.library.Library("torch_conform", "FRAGMENT")
     library.define("host_only(Tensor self) -> Tensor")
     library.impl("host_only", torch.clone, "CPU")

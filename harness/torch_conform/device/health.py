@@ -1,4 +1,4 @@
-"""Whether a card still works. A poisoned one can return garbage without raising anything."""
+"""Checks that a card still works. A poisoned one can return garbage without raising anything."""
 
 import itertools
 import operator

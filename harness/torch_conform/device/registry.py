@@ -113,7 +113,20 @@ def load(choice: DeviceChoice) -> tuple["Adapter", AdapterSource]:
             raise source.unusable(f"`import {module}` raised {describe(error)}") from None
     if source.path == GENERIC:
         _check_device_type(source)
+    if choice.compile_backend is not None:
+        adapter.compile_backend = _registered_backend(choice.compile_backend)
     return adapter, source
+
+
+def _registered_backend(name: str) -> str:
+    import torch
+
+    if name not in (names := torch.compiler.list_backends(exclude_tags=())):
+        raise UsageError(
+            f"--compile-backend: torch.compile has no back end '{name}'.{did_you_mean(name, names)}"
+            " If a module registers it, give that with --import."
+        )
+    return name
 
 
 def import_back_ends(choice: DeviceChoice) -> None:

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import _pop_mode
 from typing_extensions import Self
 
 # Importing PyTorch's own test base forbids plain assignment to the back ends' flags.
-_unfrozen = torch.backends.__allow_nonbracketed_mutation
+unfrozen = torch.backends.__allow_nonbracketed_mutation
 
 
 @dataclass(frozen=True)
@@ -33,20 +33,20 @@ class Setting:
             owner = getattr(owner, parent)
 
         def write(value: Any) -> None:
-            with _unfrozen():
+            with unfrozen():
                 setattr(owner, attribute, value)
 
         return cls(path, partial(getattr, owner, attribute), write)
 
 
-Snapshot = list[tuple[Setting, Any]]
+SavedSettings = list[tuple[Setting, Any]]
 
 
-def snapshot(settings: Sequence[Setting]) -> Snapshot:
+def snapshot(settings: Sequence[Setting]) -> SavedSettings:
     return [(setting, setting.read()) for setting in settings]
 
 
-def restore(saved: Snapshot) -> None:
+def restore(saved: SavedSettings) -> None:
     # In order, reading each afresh: writing one precision flag can change the later ones.
     for setting, value in saved:
         if setting.read() != value:
@@ -86,7 +86,10 @@ if not hasattr(torch._C, "_get_fp32_precision_getter"):  # before torch 2.9
 
 
 def _legacy_precision(name: str, read: Callable[[], Any], write: Callable[[Any], None]) -> Setting:
-    """torch refuses to read an old-style flag while the `fp32_precision`s contradict it."""
+    """Returns the setting for an old-style precision flag, such as `allow_tf32`.
+
+    torch refuses to read an old-style flag while the `fp32_precision`s contradict it.
+    """
 
     def read_despite_conflict() -> Any:
         try:

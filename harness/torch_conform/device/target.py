@@ -9,7 +9,7 @@ import psutil
 import torch
 
 from torch_conform.device import builds, host, registry, settings, versions
-from torch_conform.device.adapter import Adapter
+from torch_conform.device.adapter import Adapter, backend_name
 from torch_conform.device.capabilities import PROBES, MissingCapabilityError
 from torch_conform.device.fallback_watch import FallbackWatch
 from torch_conform.device.health import health_problem
@@ -36,7 +36,8 @@ class Target:
         #: Each probed capability, with the reason why it is missing or None if it is there.
         self.probed: dict[str, str | None] = {}
         self.capabilities = [*PROBES, *(name for name in self.adapter.probes if name not in PROBES)]
-        self.declared = sorted({"float32", *self.adapter.declares, *choice.required})
+        asked = [*choice.required, *["compile"] * bool(choice.compile_backend)]
+        self.declared = sorted({"float32", *self.adapter.declares, *asked})
         for name in (*self.declared, *self.adapter.lacks):
             self.check_capability_name(name)
 
@@ -145,6 +146,7 @@ class Target:
             "torch_commit": torch.version.git_version,
             "torch_libraries": builds.of_torch(),
             "triton": builds.triton_version(),
+            "compile_backend": backend_name(adapter.compile_backend),
             "python": platform.python_version(),
             "suite": suite_version(),
             "back_ends": builds.of_back_ends(adapter, self.source, self.choice),

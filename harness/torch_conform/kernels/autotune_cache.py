@@ -52,7 +52,7 @@ def sync(kernels: Kernels, *, strict: bool = True) -> None:
 
 
 def save(kernels: Kernels, path: str | os.PathLike[str], *, strict: bool = True) -> None:
-    """A reader sees the old file or the new one, never a part."""
+    """Writes the choices to a file. A reader sees the old file or the new one, never a part."""
     text, file = _encode(kernels, strict), Path(path)
     with tempfile.TemporaryDirectory(dir=file.parent) as folder:
         draft = Path(folder, file.name)
@@ -61,7 +61,7 @@ def save(kernels: Kernels, path: str | os.PathLike[str], *, strict: bool = True)
 
 
 def load(kernels: Kernels, path: str | os.PathLike[str], *, strict: bool = True) -> None:
-    """Choices for keys that are not in the file stay as they are."""
+    """Reads the choices from a file. Those for keys that it lacks stay as they are."""
     try:
         _adopt(_decode(Path(path).read_bytes(), kernels, strict))
     except AutotuneCacheError as error:
@@ -135,7 +135,7 @@ def _refuse_missing(tuners: dict[str, Autotuner], present: set[str]) -> None:
 
 
 def _plain_key(name: str, key: Any) -> Any:
-    """With tuples for lists, as in Triton's cache. The key ends with the arguments' dtypes."""
+    """Returns the key with tuples for lists, as in Triton's cache. It ends with the dtypes."""
     if isinstance(key, list | tuple):
         return tuple(_plain_key(name, part) for part in key)
     if not isinstance(key, int | float | str | None):
@@ -144,5 +144,5 @@ def _plain_key(name: str, key: Any) -> Any:
 
 
 def _settings(config: Any) -> Any:
-    """All that tells a config apart, warps and stages included, as it comes back from JSON."""
+    """Returns a config's settings, warps and stages included, as they come back from JSON."""
     return json.loads(json.dumps(config.all_kwargs(), default=str))

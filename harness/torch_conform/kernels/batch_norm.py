@@ -7,9 +7,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from torch_conform.kernels.grid_barrier import Grid
-from torch_conform.kernels.grid_group import Group, Output, Reduction
-from torch_conform.kernels.grid_plan import Tiling
+from torch_conform.kernels.grid.barrier import Grid
+from torch_conform.kernels.grid.group import Group, Output, Reduction
+from torch_conform.kernels.grid.plan import Tiling
 
 # Tuned on an H100. The backward of 64 images of 14 by 14 stays in registers, and so is read once.
 _FORWARD = Tiling(kept=4, reduced=1024, warps=8, stages=6, held=8)
@@ -111,7 +111,7 @@ def backward(
 def gradient_sums(
     a: Tensor, b: Tensor, mean: Tensor, dims: tuple[int, ...], tiling: Tiling
 ) -> Group:
-    """Σa and Σa·(b - mean)."""
+    """Returns the group that computes Σa and Σa·(b - mean)."""
     return Group(
         Reduction(a, dims, tiling),
         Reduction(a, dims, tiling, term=_times_centred, operands=(b, mean)),

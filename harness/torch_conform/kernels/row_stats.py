@@ -41,7 +41,7 @@ def _row_stats(
 
 
 def mean_and_variance(x: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Over the last dimension, computed and returned in float32. The variance is biased."""
+    """Returns the mean and the biased variance over the last dimension, computed in float32."""
     if x.dtype not in (torch.float16, torch.bfloat16, torch.float32):
         raise TypeError(f"row statistics take float16, bfloat16 or float32, not {x.dtype}")
     if x.ndim == 0 or x.shape[-1] == 0:

@@ -23,7 +23,7 @@ def sum_bands(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ) -> None:
-    """Row b of `sums` is the sum of the b-th BAND rows. BAND and ROWS are powers of two."""
+    """Writes the sum of the b-th BAND rows to row b of `sums`. BAND and ROWS are powers of two."""
     band = tl.program_id(1).to(tl.int64)
     columns = tl.program_id(0).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)
     total = tl.zeros((ROWS, COLUMNS), tl.float32)

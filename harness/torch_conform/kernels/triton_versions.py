@@ -12,7 +12,7 @@ def is_interpreted() -> bool:
 
 
 def autotuned(kernel: Any, configs: list[Any], key: list[str], **options: Any) -> Any:
-    """`triton.autotune`, which in 3.2 forgets to pass `do_bench` on."""
+    """Does what `triton.autotune` does, which in Triton 3.2 forgets to pass `do_bench` on."""
     from triton.runtime import Autotuner
 
     if is_interpreted():
@@ -43,7 +43,7 @@ def launches_of(owner: object, kernel_name: str) -> Iterator[list[tuple[Any, ...
 
 @contextmanager
 def launch_hook(hook: Callable[[Any], None]) -> Iterator[None]:
-    """Triton's runtime calls it with the metadata of each compiled kernel that it launches."""
+    """Makes Triton's runtime call `hook` with the metadata of each compiled kernel's launch."""
     import triton
 
     # It moved to `knobs` in 3.4, and became a chain of hooks in 3.5.

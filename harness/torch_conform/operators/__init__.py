@@ -1,1 +1,1 @@
-"""What the operator suite is made of. See docs/operators.md."""
+"""The operator suite's tests: which there are, what each does with its calls, and its result."""

@@ -1,42 +1,60 @@
 """Which tests there are: each operator, dtype and direction that a kind of input applies to."""
 
-from collections.abc import Callable, Collection, Iterator
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import pytest
 import torch
 
+from torch_conform.calls import is_inexact
+from torch_conform.calls.values import EVERY_DTYPE
+from torch_conform.cases.source import CallSource
 from torch_conform.device.capabilities import dtype_name
-from torch_conform.device.target import current_target
 from torch_conform.errors import UsageError, unknown
-from torch_conform.operators import judges
-from torch_conform.operators.calls import names
-from torch_conform.operators.catalog import Operator, operators
-from torch_conform.operators.families import family_of
-from torch_conform.operators.hostile import Subject
-from torch_conform.operators.values import EVERY_DTYPE, is_inexact
+from torch_conform.operators.callers import callers_of
+from torch_conform.ops.llm import PROGRAMS
+from torch_conform.ops.op_db import operators
+from torch_conform.ops.spec import OpSpec
 from torch_conform.options import LEVELS, Selection
-from torch_conform.testing.collection import SELECTION, named_dtype
-from torch_conform.testing.marks import level
+from torch_conform.results.subjects import GRAPHS
+from torch_conform.testing.collection import LEVEL_OF_INPUTS, SELECTION, named_dtype
+from torch_conform.testing.marks import level, requires
 
 # In float32 only, and backward only on samples.
-SMOKE = names("add addmm cat clamp exp F.layer_norm index_select sum")
+SMOKE = ("add", "addmm", "cat", "clamp", "exp", "nn.functional.layer_norm", "index_select", "sum")
 # `--op` may name these too, which other files test.
-_NOT_IN_OP_DB = names("poisson rand randperm")
+_NOT_IN_OP_DB = {
+    GRAPHS,
+    "binomial",
+    "poisson",
+    "rand",
+    "randperm",
+    "_sample_dirichlet",
+    "_standard_gamma",
+}
+# A module, a sparse operator, a program, a kernel or a custom operator.
+_OF_ANOTHER_FILE = re.compile(r"nn\.[A-Z]|sparse\.|llm\.|\w+::")
+
+#: The operator, the dtype, and whether the test is of the backward pass.
+Planned = tuple[OpSpec, torch.dtype, bool]
 
 
 @dataclass(frozen=True)
 class Scope:
+    """The operators and dtypes that one kind of test is for."""
+
     forward: Collection[torch.dtype]  # at the standard level
     backward: Collection[torch.dtype] = ()
     full: Collection[torch.dtype] = EVERY_DTYPE  # forward, at the full level
-    where: Callable[[Operator], object] = lambda op: True
+    where: Callable[[OpSpec], object] = lambda op: True
     smoke: bool = True
+    lowest: str = "smoke"  # no test is of a lower level
 
 
 def for_each_operator(*args: Any, **kwargs: Any) -> Callable[[Any], Any]:
-    """Takes the fields of `Scope`. The test gets a `subject`."""
+    """Takes the fields of `Scope`. The test gets a `source` of calls."""
 
     def decorate(test: Any) -> Any:
         test.scope = Scope(*args, **kwargs)
@@ -45,47 +63,79 @@ def for_each_operator(*args: Any, **kwargs: Any) -> Callable[[Any], Any]:
     return decorate
 
 
+def for_each_program(
+    programs: Collection[OpSpec], *dtypes: Any, **scope: Any
+) -> Callable[[Any], Any]:
+    """As `for_each_operator`, for these of `ops/llm`."""
+    return for_each_operator(*dtypes, **scope, where=programs.__contains__)
+
+
+def generate_for_programs(metafunc: pytest.Metafunc) -> None:
+    for name in metafunc.config.stash[SELECTION].ops:
+        if name.startswith("llm.") and name not in PROGRAMS:
+            raise UsageError(unknown("operator", name, PROGRAMS))
+    generate_for(PROGRAMS.values(), metafunc)
+
+
 def generate_tests(metafunc: pytest.Metafunc) -> None:
+    generate_for(chosen(metafunc.config.stash[SELECTION].ops), metafunc)
+
+
+def generate_for(ops: Iterable[OpSpec], metafunc: pytest.Metafunc) -> None:
     """Builds only what is selected, which at the smoke level is a few of many thousands."""
     selection = metafunc.config.stash[SELECTION]
     if scope := getattr(metafunc.function, "scope", None):
-        cases = list(_cases(scope, selection))
-        metafunc.parametrize("planned", cases or [_NOTHING])
+        cases = list(_cases(ops, scope, selection))
+        metafunc.parametrize("planned", cases or [NOTHING])
 
 
-def subject_of(
-    request: pytest.FixtureRequest, planned: tuple[Operator, torch.dtype, bool]
-) -> Subject:
+def applies(test: Any, op: OpSpec) -> bool:
+    """Whether the test has a case for this operator, at any level."""
+    return any(_variants(test.scope, op))
+
+
+def source_of(request: pytest.FixtureRequest, planned: Planned) -> CallSource:
     selection = request.config.stash[SELECTION]
     op, dtype, backward = planned
-    if reason := judges.NOT_JUDGED.get(op.name):
-        pytest.skip(f"cannot be judged: {reason}")
-    device = current_target().device
-    return Subject(op, dtype, backward, device, selection.seed, selection.level == "full")
+    if op.unchecked:
+        pytest.skip(f"cannot be judged: {op.unchecked}")
+    is_thorough = request.config.stash[LEVEL_OF_INPUTS] == "full"
+    return CallSource(op, dtype, backward, selection.seed, is_thorough)
 
 
 # pytest would turn an empty list into a skipped test. No selection that leaves none keeps this.
-_NOTHING = pytest.param(None, marks=level("full"), id="nothing")
+NOTHING = pytest.param(None, marks=level("full"), id="nothing")
 
 
-def _cases(scope: Scope, selection: Selection) -> Iterator[Any]:
+def id_of(op: OpSpec, dtype: torch.dtype, backward: bool) -> str:
+    return f"{op.name}-{dtype_name(dtype)}{'-backward' * backward}"
+
+
+def _cases(ops: Iterable[OpSpec], scope: Scope, selection: Selection) -> Iterator[Any]:
     dtypes = set(map(named_dtype, selection.dtypes))
-    for op in chosen(selection.ops):
-        marks = [pytest.mark.conform_op(name) for name in {op.name, op.base_name}]
+    kernels = {name: callers_of(name) for name in selection.ops if name.startswith("aten::")}
+    for op in ops:
+        own = [pytest.mark.conform_op(name) for name in {op.name, op.base_name}]
+        own += [requires(*op.needs)] if op.needs else []
         for dtype, backward, name in _variants(scope, op):
+            reached = (
+                kernel for kernel, callers in kernels.items() if (op.name, backward) in callers
+            )
+            marks = [*own, *map(pytest.mark.conform_op, reached)]
+            name = max(name, scope.lowest, key=LEVELS.index)
             if LEVELS.index(name) <= LEVELS.index(selection.level) and (
                 not dtypes or dtype in dtypes
             ):
-                id = f"{op.name}-{dtype_name(dtype)}{'-backward' * backward}"
+                id = id_of(op, dtype, backward)
                 yield pytest.param((op, dtype, backward), marks=[*marks, level(name)], id=id)
 
 
-def _variants(scope: Scope, op: Operator) -> Iterator[tuple[torch.dtype, bool, str]]:
-    if op.name in judges.NOT_JUDGED:
+def _variants(scope: Scope, op: OpSpec) -> Iterator[tuple[torch.dtype, bool, str]]:
+    if op.unchecked:
         if scope.forward is EVERY_DTYPE:
             yield torch.float32, False, "standard"
         return
-    if not scope.where(op):
+    if not scope.where(op) or (op.is_inner and scope.forward is not EVERY_DTYPE):
         return
     possible = [dtype for dtype in EVERY_DTYPE if dtype in op.dtypes and dtype in scope.full]
     # An operator that has none of the usual dtypes, such as `imag`, is tried in its first.
@@ -94,10 +144,10 @@ def _variants(scope: Scope, op: Operator) -> Iterator[tuple[torch.dtype, bool, s
     if scope.forward is not EVERY_DTYPE:
         # CUDA's floats depend on the machine, but its integers do not.
         usual = [dtype for dtype in usual if is_inexact(dtype) or dtype in op.usual_dtypes]
-        usual = usual[:1] if _is_rare(op) else usual
-        usual_backward = () if scope.forward and _has_no_backward_kernel(op) else scope.backward
+        usual = usual[:1] if is_rare(op) else usual
+        usual_backward = () if scope.forward and has_no_backward_kernel(op) else scope.backward
     for dtype in possible:
-        is_smoke = scope.smoke and op.name in SMOKE and dtype is torch.float32
+        is_smoke = scope.smoke and (op.name in SMOKE or op.is_custom) and dtype is torch.float32
         first = "smoke" if is_smoke else "standard"
         if scope.forward:
             yield dtype, False, first if dtype in usual else "full"
@@ -106,22 +156,28 @@ def _variants(scope: Scope, op: Operator) -> Iterator[tuple[torch.dtype, bool, s
             yield dtype, True, first if dtype in usual_backward else "full"
 
 
-def _is_rare(op: Operator) -> bool:
+def is_rare(op: OpSpec) -> bool:
     """Its hostile inputs come in one dtype at the standard level, and in all at the full."""
-    return not family_of(op) or op.name.startswith(("special.", "polygamma", "mvlgamma", "__r"))
+    return (
+        op.is_rare
+        or not op.family
+        or op.name.startswith(("special.", "polygamma", "mvlgamma", "__r"))
+    )
 
 
-def _has_no_backward_kernel(op: Operator) -> bool:
+def has_no_backward_kernel(op: OpSpec) -> bool:
     """Its gradient is made of other operators, which meet the hostile inputs themselves."""
     if op.domains:
         return not op.name.startswith(("nn.functional.", "sigmoid", "tanh", "logit"))
     return op.name.startswith(("masked.", "fft.", "linalg."))
 
 
-def chosen(wanted: Collection[str]) -> list[Operator]:
+def chosen(wanted: Collection[str]) -> list[OpSpec]:
     every = operators().values()
     known = {name for op in every for name in (op.name, op.base_name)} | _NOT_IN_OP_DB
     for name in wanted:
-        if name not in known:
+        if name not in known and not _OF_ANOTHER_FILE.match(name):
             raise UsageError(unknown("operator", name, known))
-    return [op for op in every if not wanted or op.name in wanted or op.base_name in wanted]
+    callers = (callers_of(name) for name in wanted if name.startswith("aten::"))
+    names = {*wanted, *(name for each in callers for name, _ in each)}
+    return [op for op in every if not wanted or op.name in names or op.base_name in names]

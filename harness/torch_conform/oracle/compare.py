@@ -2,37 +2,66 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torch_conform.oracle.inputs import describe_tensor
-from torch_conform.oracle.reference import Reference
-from torch_conform.oracle.rounding import accumulator, underflow, unit_roundoff, widened
+from torch_conform.calls import agree, describe_tensor, fetch, widened
+from torch_conform.ops.rounding import accumulator, underflow, unit_roundoff
 from torch_conform.results import facts
 
 # What two right implementations of one elementwise operation may differ by.
 _ULPS_BETWEEN_IMPLEMENTATIONS = 4
+NO_ERROR = torch.zeros((), dtype=torch.float64, device="cpu")
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    """The true value of a result, and how far from it a right device may be."""
+
+    value: Tensor  # float64, on the CPU
+    bound: Tensor  # for each element
+    dtype: torch.dtype  # what the device must return
+    inputs: str = ""
+
+    @staticmethod
+    def exactly(values: Tensor) -> "Reference":
+        return Reference(widened(values.detach()), NO_ERROR, values.dtype)
+
+    def __getitem__(self, index: Any) -> "Reference":
+        return replace(self, value=self.value[index], bound=self.bound[index])
+
+
+class Difference(str):
+    """Says where two values disagree."""
+
+    #: The worst error over its bound; 0 if they must be the same, or differ in something else.
+    times_the_bound = 0.0
 
 
 def assert_equal(actual: Any, expected: Any, what: str = "", *, exact: bool = False) -> None:
     """Compares on the CPU, through nested lists, tuples and dicts. `what` names the value.
 
-    Shapes and dtypes must match, and NaN equals NaN. The values must be within the bound of a
-    `reference(...)`, within a few units in the last place of a plain tensor, or with `exact`
-    the same. Only a Python number, or a list of them, can stand for a value of any dtype.
+    Shapes and dtypes must match, a sparse tensor is no dense one, and NaN equals NaN. The values
+    must be within the bound of a `reference(...)`, within a few units in the last place of a plain
+    tensor, or with `exact` the same. Only a Python number, or a list of them, can stand for a value
+    of any dtype.
     """
     __tracebackhide__ = True
     if problem := difference(actual, expected, what, exact=exact):
-        raise AssertionError(problem)
+        facts.record_times_the_bound(problem.times_the_bound)
+        raise AssertionError(str(problem))
 
 
-def difference(actual: Any, expected: Any, what: str = "", *, exact: bool = False) -> str | None:
+def difference(
+    actual: Any, expected: Any, what: str = "", *, exact: bool = False
+) -> Difference | None:
     """Describes the first place where the two disagree, or returns None."""
     if isinstance(actual, Reference):
         actual, expected = expected, actual
+    problem: str | None
     if isinstance(actual, Tensor) or isinstance(expected, Tensor | Reference):
         problem = _tensor_difference(actual, expected, exact)
     elif isinstance(actual, Mapping) and isinstance(expected, Mapping):
@@ -46,19 +75,14 @@ def difference(actual: Any, expected: Any, what: str = "", *, exact: bool = Fals
     else:
         same = actual == expected or (_is_nan(actual) and _is_nan(expected))
         problem = None if same else f"got {actual!r}, expected {expected!r}"
-    return f"{what}: {problem}" if problem and what else problem
+    return _reworded(problem, f"{what}: {problem}" if what else problem) if problem else None
 
 
-def agree(first: Tensor, second: Tensor) -> Tensor:
-    """Where the two are equal, or both NaN."""
-    return (first == second) | ((first != first) & (second != second))
-
-
-def identical(first: Tensor, second: Tensor) -> bool:
-    """In shape, dtype and values. The sign of a zero and the payload of a NaN do not count."""
-    if first.shape != second.shape or first.dtype != second.dtype:
-        return False
-    return torch.equal(first, second) or bool(agree(first, second).all())
+def _reworded(problem: str, text: str) -> Difference:
+    """The text, with what is known of the problem's size."""
+    found = Difference(text)
+    found.times_the_bound = getattr(problem, "times_the_bound", 0.0)
+    return found
 
 
 def _is_nan(value: object) -> bool:
@@ -67,7 +91,7 @@ def _is_nan(value: object) -> bool:
 
 def _first_difference(
     actual: Any, expected: Any, keys: Sequence[Any], what: str, exact: bool
-) -> str | None:
+) -> Difference | None:
     problems = (
         difference(actual[key], expected[key], f"{what}[{key!r}]", exact=exact) for key in keys
     )
@@ -83,13 +107,16 @@ def _tensor_difference(actual: Any, expected: Any, exact: bool) -> str | None:
             expected = _literal(expected, like=actual.dtype)
     except (TypeError, ValueError, RuntimeError):
         return f"got {_brief(actual)}, expected {_brief(expected)}"
+    layout = expected.layout if isinstance(expected, Tensor) else torch.strided
+    if not is_literal and actual.layout is not layout:
+        return f"the layout is {actual.layout}, expected {layout}"
     got = _plain(actual)
     wanted = expected
     if not isinstance(expected, Reference):
         wanted = _as_reference(expected, got.dtype if is_literal else expected.dtype, exact)
     if exact:
         rounded = wanted.value.to(wanted.dtype).to(wanted.value.dtype)
-        wanted = replace(wanted, value=rounded, bound=torch.zeros(()))
+        wanted = replace(wanted, value=rounded, bound=NO_ERROR)
     problem: str | None
     if got.shape != wanted.value.shape:
         problem = f"the shape is {list(got.shape)}, expected {list(wanted.value.shape)}"
@@ -98,7 +125,8 @@ def _tensor_difference(actual: Any, expected: Any, exact: bool) -> str | None:
     elif not (problem := _value_difference(got, wanted)):
         return None
     inputs = f"\ninputs: {wanted.inputs}" if wanted.inputs else ""
-    return f"{problem}\nresult: {describe_tensor(actual)} on {actual.device}{inputs}"
+    result = f"result: {describe_tensor(actual)} on {actual.device}"
+    return _reworded(problem, f"{problem}\n{result}{inputs}")
 
 
 def _literal(value: Any, like: torch.dtype) -> Tensor:
@@ -120,13 +148,13 @@ def _brief(value: Any) -> str:
 
 
 def _plain(tensor: Tensor) -> Tensor:
-    return tensor.detach().cpu().to_dense().resolve_conj().resolve_neg()
+    return fetch(tensor).to_dense()
 
 
 def _as_reference(expected: Tensor, dtype: torch.dtype, exact: bool) -> Reference:
     value = widened(_plain(expected))
     if exact or not (dtype.is_floating_point or dtype.is_complex):
-        return Reference(value, torch.zeros(()), dtype)
+        return Reference(value, NO_ERROR, dtype)
     real = dtype.to_real()
     relative = 2 * max(
         unit_roundoff(real), _ULPS_BETWEEN_IMPLEMENTATIONS * unit_roundoff(accumulator(real))
@@ -151,9 +179,11 @@ def _value_difference(got: Tensor, wanted: Reference) -> str | None:
         f"{list(place)}: got {actual[place].item():{digits}}, "
         f"expected {value[place].item():{digits}}"
     )
-    if worst < torch.inf:
-        text += f", {worst:.3g} times the bound of {bound[place].item():.3g}"
-    return text
+    if not worst < torch.inf:
+        return text
+    found = Difference(f"{text}, {worst:.3g} times the bound of {bound[place].item():.3g}")
+    found.times_the_bound = worst
+    return found
 
 
 def wrong_elements(got: Tensor, wanted: Reference) -> Tensor | None:

@@ -1,9 +1,6 @@
 """Float64 arithmetic in which every kernel errs, at random, by as much as a device's may."""
 
-import functools
 import math
-import random
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -11,259 +8,256 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from torch_conform.oracle import noise_rules as rules
-from torch_conform.oracle.calls import COMPOSITE, Operator
-from torch_conform.oracle.rounding import accumulator, underflow, unit_roundoff
+from torch_conform.calls import leaves, map_leaves
+from torch_conform.calls.schema import (
+    COMPOSITE,
+    Arguments,
+    Overload,
+    argument_names,
+    is_view,
+    keys_in_force,
+    written_names,
+)
+from torch_conform.ops import rules
+from torch_conform.ops.rounding import Arithmetic, accumulator, unit_roundoff
+from torch_conform.ops.rules import Args, Kind, Rule
+from torch_conform.ops.spec import OpSpec, kernel_spec
+from torch_conform.oracle.random_errors import (
+    WIDE,
+    RandomErrors,
+    change_without_jumps,
+    finite,
+    size_of,
+)
 
-_WIDE = (torch.float64, torch.complex128)
-
-
-@functools.cache
-def _sign_table() -> Tensor:
-    bits = torch.randint(2, (2**20,), generator=torch.Generator().manual_seed(0), device="cpu")
-    return bits.double() * 2 - 1
-
-
-@functools.cache
-def _arguments_named(kernel: Operator, *names: str) -> list[int]:
-    return [i for i, argument in enumerate(kernel._schema.arguments) if argument.name in names]
-
-
-@functools.cache
-def _written_arguments(kernel: Operator) -> list[int]:
-    declared = [a.name for a in kernel._schema.arguments if a.alias_info and a.alias_info.is_write]
-    # Batch norm updates its statistics without saying so in its schema.
-    return _arguments_named(kernel, *declared, "running_mean", "running_var")
+# A formula may use float64's largest number for infinity, which is no typical size.
+_STANDS_FOR_INFINITY = 1e300
+# Of a sum that is added up in 16 bits. With a probe's other errors, that never excuses a zero.
+_MOST_LOST = 1 / 8
 
 
 def _wide_tensors(values: Any) -> list[Tensor]:
-    if isinstance(values, list | tuple):
-        return [tensor for value in values for tensor in _wide_tensors(value)]
-    return [values] if isinstance(values, Tensor) and values.dtype in _WIDE else []
+    return [leaf for leaf in leaves(values) if isinstance(leaf, Tensor) and leaf.dtype in WIDE]
 
 
-@dataclass(frozen=True)
-class Model:
-    """The arithmetic that a right device may have."""
-
-    precision: torch.dtype
-    lenient: bool = False  # in 16 bits, sums may accumulate in 16 bits and `erf` err absolutely
-    fused: bool = False  # no step may overflow that would not in the accumulator
-    equal_terms: bool = False  # an operand is expanded, so a sum's roundings need not cancel
-    unseen_steps: bool = False  # torch takes other steps when no probe is watching
-    divides_products: bool = False  # see `products.py`
+def _rounded(value: Any, dtype: torch.dtype) -> Any:
+    """A Python number as this dtype holds it. Any other value as it is."""
+    is_number = type(value) is float
+    return torch.tensor(value, dtype=torch.float64).to(dtype).item() if is_number else value
 
 
 class Noise(TorchDispatchMode):
-    """While active, disturbs float64 kernels as the model allows.
+    """While active, disturbs float64 kernels as their rules and the arithmetic allow.
 
     seed: chooses the sign of each error. With None there are no errors, and with 0 each result is
         just rounded, which keeps equal values equal as random errors do not.
     by_formula: replaces each fused kernel by the steps of its textbook formula.
+    lean: in a run without errors, 1 or -1 takes the other branch where a rounding could: of a
+        quotient near a whole number, or of a Python number that is compared with.
     """
 
-    def __init__(self, model: Model, seed: int | None, by_formula: bool) -> None:
+    def __init__(
+        self, arithmetic: Arithmetic, seed: int | None, by_formula: bool = False, lean: int = 0
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._precision = precision = model.precision
-        self._fused = model.fused
-        self._equal_terms = model.equal_terms
-        self._quiet = seed is None
-        self._random = random.Random(seed)
-        # Errors of one size could all miss the peak of a function that oscillates.
-        self._strength = self._random.uniform(0.5, 1) if seed and seed % 3 == 0 else 1.0
-        self._overflows = self._random.random() < 0.5
-        self._by_formula = by_formula
-        # A float64 reference errs as much as the device does, and 1 + u would round to 1.
-        scale = 4 if precision is torch.float64 else 1
-        self._unit = unit_roundoff(precision) * scale
-        self._wide_unit = unit_roundoff(accumulator(precision)) * scale
-        self._sum_unit = self._unit if model.lenient else self._wide_unit
-        self._just_rounds = seed == 0
-        self._inside: list[str] = []
+        self._arithmetic, self._seed, self._by_formula = arithmetic, seed, by_formula
+        self._unit, self._wide_unit = arithmetic.unit, arithmetic.accumulator_unit
+        self._errors = RandomErrors(seed, arithmetic)
+        self._lean = lean
+        self._inside: list[OpSpec] = []
+
+    @property
+    def may_give_nan(self) -> bool:
+        """Whether a NaN of this run could be a right device's, and not one of random errors."""
+        return self._seed == 0 or self._errors.has_overflowed
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # skipping it would import it, which takes seconds
 
     def __torch_dispatch__(
-        self, func: Operator, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+        self, func: Overload, types: Any, args: Args = (), kwargs: Arguments | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        name = func.overloadpacket.__name__.removesuffix("_")
+        if any(isinstance(arg, Tensor) and arg.is_meta for arg in args):
+            return func(*args, **kwargs)  # autograd asks for the shape of a gradient of zeros
         if func.namespace == "prims":
             with self:
                 return vars(func)["impl_aten"](*args, **kwargs)
         if self._inside and func.has_kernel_for_dispatch_key(COMPOSITE):
             with self:
                 return func._op_dk(COMPOSITE, *args, **kwargs)
-        inputs = _wide_tensors(args)
-        is_real = not any(tensor.is_complex() for tensor in inputs)
-        if is_exact(func, name, args, kwargs, is_real):
-            if name in rules.STORE_A_SCALAR and not self._quiet:
-                args = [self._stored(arg) if type(arg) is float else arg for arg in args]
+        op = kernel_spec(func)
+        rule = op.rule.for_call(args, kwargs)
+        if is_view(func) or (rule.is_exact and not (self._lean and rule.pointwise)):
+            if rule.stores_scalar and self._seed is not None:
+                args = [_rounded(arg, self._arithmetic.precision) for arg in args]
             return func(*args, **kwargs)
-        is_primitive = is_real and name in rules.ULPS and not kwargs.get("rounding_mode")
-        if self._by_formula and not is_primitive and self._has_formula(func, name):
-            return self._formula(func, name, args, kwargs)
-        if self._quiet:
-            return func(*args, **kwargs)
-        if self._just_rounds:
+        if not any(tensor.is_complex() for tensor in _wide_tensors(args)):
+            return self._disturbed(func, op, rule, args, kwargs, is_real=True)
+        with keys_in_force():
+            return self._disturbed(func, op, rule, args, kwargs, is_real=False)
+
+    def _disturbed(
+        self, func: Overload, op: OpSpec, rule: Rule, args: Args, kwargs: Arguments, is_real: bool
+    ) -> Any:
+        is_function = rule.kind is Kind.FUNCTION and is_real
+        is_sum = rule.kind is Kind.SUM and not (rule.atomic or rule.normwise)
+        # The formula for `cumprod` needs a square matrix of the input's length.
+        is_basic = rule.is_exact or is_function or is_sum or rule.steps or rule.kind is Kind.PRODUCT
+        if self._by_formula and not is_basic and self._has_formula(func, op):
+            return self._formula(func, op, args, kwargs)
+        if self._lean and rule.pointwise:
+            return self._other_branch(func, rule, args, kwargs)
+        if not self._seed:
             result = func(*args, **kwargs)
-            for tensor in _wide_tensors(result):
+            for tensor in _wide_tensors(result) if self._seed == 0 else ():
                 parts = torch.view_as_real(tensor) if tensor.is_complex() else tensor
                 parts.copy_(parts.to(self._range()))
             return result
-        if name in rules.SUMS:
-            return self._sum(func, name, args, kwargs)
-        if is_primitive and kwargs.get("alpha", 1) == 1 and len(args) <= 2:
-            result = func(*map(self._scalar, args), **kwargs)
-            if name == "erf" and self._sum_unit > self._wide_unit:
-                self._cancel(result)
-            elif name == "erf" and self._inside:
-                self._round(result, rules.FUSED_ERF_ULPS * self._wide_unit)
-            roundings = 2 if name == "pow" else 1  # a cube is two products
-            return self._round(result, roundings * self._unit + rules.ULPS[name] * self._wide_unit)
-        return self._stable(func, name, args, kwargs)
+        if is_sum:
+            return self._sum(func, rule, args, kwargs)
+        if is_function and kwargs.get("alpha", 1) == 1 and len(args) <= 2:
+            return self._function(func, rule, args, kwargs)
+        return self._stable(func, rule, args, kwargs)
 
-    def _has_formula(self, func: Operator, name: str) -> bool:
-        # The formula for cumprod needs a square matrix of the input's length.
-        refused = name in self._inside or name in rules.SUMS or name == "cumprod"
-        return func in decomposition_table and not refused
+    def _has_formula(self, func: Overload, op: OpSpec) -> bool:
+        return func in decomposition_table and all(op.name != outer.name for outer in self._inside)
 
-    def _formula(self, func: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-        self._inside.append(name)
+    def _formula(self, func: Overload, op: OpSpec, args: Args, kwargs: Arguments) -> Any:
+        self._inside.append(op)
         try:
             with self:
                 return decomposition_table[func](*args, **kwargs)
         finally:
             self._inside.pop()
 
-    def _sum(self, func: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _other_branch(self, func: Overload, rule: Rule, args: Args, kwargs: Arguments) -> Any:
+        precision = self._arithmetic.precision
+        args = [_rounded(a, precision if self._lean > 0 else accumulator(precision)) for a in args]
+        if not rule.steps or not _wide_tensors(args) or written_names(func):
+            return func(*args, **kwargs)
+        x = _wide_tensors(args)[0]
+
+        def at(value: Tensor) -> Any:
+            return func(*(value if arg is x else arg for arg in args), **kwargs)
+
+        # At the very place of a step nothing is rounded, so there is no other branch.
+        below, above = (
+            leaves(at(x.nextafter(x.new_tensor(end))))[0] for end in (-math.inf, math.inf)
+        )
+        return at(
+            x.where(below != above, x * (1 + self._lean * (2 * self._unit + 4 * self._wide_unit)))
+        )
+
+    def _function(self, func: Overload, rule: Rule, args: Args, kwargs: Arguments) -> Tensor:
+        """The right result for the given operands, but for a few units in its last place."""
+        result: Tensor = func(*(args if rule.steps else map(self._errors.moved, args)), **kwargs)
+        if self._inside and not rule.ulps and result.dtype in WIDE:
+            # In a formula, what needs no rounding gets none: it may be a threshold or an index.
+            digits = max(self._arithmetic.precision, torch.float32, key=unit_roundoff)
+            is_exact = (result.to(digits) == result) | (result.float().round() == result)
+            return result.copy_(result.where(is_exact, self._round(result.clone(), self._unit)))
+        if rule.short_polynomial and self._arithmetic.sum_unit > self._wide_unit:
+            self._errors.shift(result, rules.CANCELLING_ULPS * self._wide_unit)
+        elif rule.short_polynomial and self._inside:
+            self._round(result, rules.FUSED_POLYNOMIAL_ULPS * self._wide_unit)
+        return self._round(result, rule.roundings * self._unit + (rule.ulps or 0) * self._wide_unit)
+
+    def _sum(self, func: Overload, rule: Rule, args: Args, kwargs: Arguments) -> Tensor:
         """Whatever the order of the additions, no partial sum is larger than `partial`."""
-        sizes = [a.abs().to(a.dtype) if _wide_tensors(a) else a for a in args]
-        magnitude = func(*sizes, **kwargs)
-        result = func(*args, **kwargs)
-        if result.dtype in _WIDE:
-            count = rules.terms(name, args, _wide_tensors(args), [result])
+        magnitude = func(*(a.abs().to(a.dtype) if _wide_tensors(a) else a for a in args), **kwargs)
+        result: Tensor = func(*args, **kwargs)
+        if result.dtype in WIDE:
             partial = (magnitude.abs() + result.abs()).nan_to_num_(0.0, 0.0) / 2
-            result += self._signs(result) * partial * ((self._growth(count) + 1) * self._sum_unit)
+            growth = self._growth(rule, _terms(rule, args, [result]))
+            self._errors.shift(result, partial * ((growth + 1) * self._arithmetic.sum_unit))
         return self._round(result, self._unit)
 
-    def _growth(self, terms: float) -> float:
-        """How a sum's error grows with its length. Equal terms all round the same way."""
-        return max(math.sqrt(terms), terms / 8 * self._equal_terms)
+    def _growth(self, rule: Rule, terms: float) -> float:
+        """How an error grows with the terms. Equal ones, and factors near 1, round the same way."""
+        is_biased = self._arithmetic.equal_terms or rule.kind is Kind.PRODUCT
+        return max(math.sqrt(terms), terms / 8 * is_biased)
 
-    def _stable(self, func: Operator, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
-        """Nearly the right answer, for nearly the given inputs."""
-        inputs, written = _wide_tensors(args), _written_arguments(func)
-        is_pointwise = rules.is_pointwise(func, name)
-        step = self._unit if name in rules.SCATTERED_SUMS else self._sum_unit
+    def _stable(self, func: Overload, rule: Rule, args: Args, kwargs: Arguments) -> Any:
+        """Nearly the right result, for nearly the given operands."""
+        sum_unit, written = self._arithmetic.sum_unit, written_names(func)
+        named = list(zip(argument_names(func), args, strict=False))
 
-        def amount(outputs: list[Tensor]) -> float:
-            count = 0 if is_pointwise else rules.terms(name, args, inputs, outputs)
-            return self._unit + 2 * self._growth(count) * step
+        def error(outputs: list[Tensor]) -> float:
+            growth = self._growth(rule, 0 if rule.pointwise else _terms(rule, args, outputs))
+            if rule.atomic:
+                return self._unit + min(2 * growth * self._unit, _MOST_LOST)
+            most = 2 * _MOST_LOST if rule.kind is Kind.PRODUCT else math.inf
+            return self._unit + min(2 * growth * sum_unit, most)
 
-        inward = amount([]) + rules.RECURRENCE_ULPS * self._wide_unit * ("_polynomial_" in name)
-        inward += math.sqrt(rules.scattered_taps(name, args)) * self._unit
-        inward += self._unit * (name == "round")  # 10^decimals is rounded, and then the product
-        if name in ("prod", "cumprod"):
-            # Moved further, the factors multiply to 0 in every probe, and no other error shows.
-            factors = max(rules.terms(name, args, inputs, []), 1)
-            inward = min(inward, max(2 * self._unit, 0.25 / math.sqrt(factors)))
-        kept = written + _arguments_named(func, "is_target")  # flags, though they are floats
-        moved = [a if i in kept else self._moved(a, inward) for i, a in enumerate(args)]
-        if (shifted := rules.shifted_operand(name)) is not None and _wide_tensors(moved[shifted]):
-            moved[shifted].add_(self._signs(moved[shifted]), alpha=4 * self._sum_unit)
-        result = func(*moved, **{key: self._scalar(value) for key, value in kwargs.items()})
-        changed = _wide_tensors([args[index] for index in written if index < len(args)])
-        outputs = list({id(t): t for t in (*_wide_tensors(result), *changed)}.values())
-        outputs = outputs[:1] if name == "multilabel_margin_loss_forward" else outputs
-        outward = amount(outputs)
-        for tensor in outputs:
-            if name.startswith("igamma"):
-                error = rules.exponent_ulps(*args) * self._wide_unit
-                tensor.mul_(1 + self._signs(tensor) * error)
-            if name == "_softmax_backward_data" and self._fused and tensor.numel():
-                # Fused attention finds the term that it subtracts by another sum, which errs apart.
-                typical = args[0].abs().nan_to_num_(0.0, 0.0).mean().item()
-                tensor.addcmul_(self._signs(tensor), args[1], value=typical * outward)
-            if name in rules.SCALE_FIRST:
-                tensor.addcmul_(self._signs(tensor), args[0], value=underflow(self._precision))
-            if name.startswith(rules.CANCELLING):
-                self._cancel(tensor)
-            elif not is_pointwise and name not in rules.COMPONENTWISE and tensor.numel():
-                self._blur(tensor, name, outward, inputs)
-            self._round(
-                tensor,
-                self._unit + outward + rules.MORE_ULPS.get(name, rules.OTHER_ULPS) * self._sum_unit,
-            )
+        operand_unit = self._wide_unit if rule.widens_operands else self._unit
+        inward = error([]) - self._unit + operand_unit + rule.operand_ulps * self._wide_unit
+        inward += rule.operand_roundings(args) * self._unit if rule.operand_roundings else 0
+        inward = 2 * self._wide_unit if rule.kind is Kind.PRODUCT else inward
+        kept = (*written, *rule.exact_operands)
+        if rule.steps:  # moving both of a quotient's operands could cross a step and come back
+            first = next((name for name, arg in named if _wide_tensors(arg)), None)
+            kept = (*kept, *(name for name, _ in named if name != first))
+        moved = [
+            arg if name in kept else self._errors.moved(arg, inward, operand_unit)
+            for name, arg in named
+        ]
+        if rule.exact_integers and _wide_tensors(args[0]):
+            moved[0] = args[0].where(args[0].frac() == 0, moved[0])
+        if rule.shifted_operand is not None and _wide_tensors(moved[rule.shifted_operand]):
+            self._errors.shift(moved[rule.shifted_operand], 4 * sum_unit)
+        moved_kwargs = {name: self._errors.moved(x, 0, operand_unit) for name, x in kwargs.items()}
+        changed = [arg for name, arg in named if name in written]
+        for tensor in _wide_tensors(changed) if rule.updates_in_steps else ():
+            self._round(tensor, 2 * sum_unit)
+        if rule.pointwise and not written:
+            result = self._on_its_branch(func, (args, kwargs), (moved, moved_kwargs))
+        else:
+            result = func(*moved, **moved_kwargs)
+        outputs = list({id(t): t for t in _wide_tensors([result, changed])}.values())
+        outward = error(outputs := outputs[: rule.rounded_results])
+        ulps = rules.OTHER_ULPS if rule.ulps is None or rule.kind is Kind.FUNCTION else rule.ulps
+        for tensor in filter(Tensor.numel, outputs):
+            extra = rule.extra and rule.extra(args, tensor, outward, self._arithmetic)
+            if rule.absolute_ulps:
+                self._errors.shift(tensor, rule.absolute_ulps * self._wide_unit)
+            elif not (rule.pointwise or rule.componentwise):
+                # An error relative to the whole. Zeros are mostly structure, as in a triangle.
+                size = size_of(tensor)
+                typical = size.where(size < _STANDS_FOR_INFINITY, 0.0).mean().item()
+                self._errors.shift(tensor, size.sign() * (typical * outward))
+            if extra is not None:
+                self._errors.shift(tensor, extra, per_row=rule.extra_per_row)
+            self._round(tensor, self._unit + outward + ulps * sum_unit)
         return result
 
-    def _cancel(self, tensor: Tensor) -> None:
-        tensor.add_(self._signs(tensor), alpha=rules.CANCELLING_ULPS * self._wide_unit)
-
-    def _blur(self, tensor: Tensor, name: str, amount: float, inputs: list[Tensor]) -> None:
-        """Adds an error that is relative to the whole tensor, not to each element."""
-        size = tensor.abs().nan_to_num_(0.0, 0.0)
-        # Zeros are mostly there by structure, as in a triangular matrix.
-        tensor.addcmul_(self._signs(tensor), size.sign(), value=size.mean().item() * amount)
-        if name.startswith(rules.RESAMPLING):
-            longest = max(max(t.shape[2:], default=1) for t in (tensor, *inputs))
-            error = (longest + rules.CUBIC_ULPS) * self._sum_unit
-            tensor.add_(self._signs(tensor), alpha=size.max().item() * error)
-
-    def _moved(self, value: Any, amount: float) -> Any:
-        if isinstance(value, Tensor) and value.dtype in _WIDE:
-            finite = value.nan_to_num(0.0, 0.0, 0.0)
-            return value.clone().addcmul_(finite, self._signs(value), value=amount * self._strength)
-        return self._scalar(value)
-
-    def _scalar(self, value: Any) -> Any:
-        """A Python number may be rounded to the tensor's dtype."""
-        if type(value) is float and math.frexp(value)[0] / self._unit % 1:
-            return value * (1 + self._random.choice((-1, 1)) * self._unit)
-        return value
-
-    def _stored(self, value: float) -> float:
-        return torch.tensor(value, dtype=torch.float64).to(self._precision).item()
+    def _on_its_branch(self, func: Overload, given: Any, moved: Any) -> Any:
+        """The result, off by as much as moving the operands changes it, unless that is a jump."""
+        pairs = zip(leaves(given), leaves(moved), strict=True)
+        further = iter([y if x is y else y + finite(y - x) for x, y in pairs])
+        calls = given, moved, map_leaves(lambda _: next(further), moved)
+        result, *others = (func(*args, **kwargs) for args, kwargs in calls)
+        for here, near, far in zip(*map(_wide_tensors, (result, *others)), strict=True):
+            self._errors.shift(here, change_without_jumps(here, near, far))
+        return result
 
     def _round(self, result: Tensor, amount: float) -> Tensor:
-        if result.dtype not in _WIDE or not result.numel():
-            return result
-        dtype = self._range()
-        size = result.abs().nan_to_num_(0.0, 0.0)
-        result.addcmul_(
-            self._signs(result), size.clamp(max=underflow(dtype)).add_(size, alpha=amount)
-        )
-        # A function such as sinh or i0 may overflow in its last step but one.
-        largest = min(torch.finfo(dtype).max, torch.finfo(accumulator(dtype)).max / 32) / (
-            1 + amount
-        )
-        if self._overflows and size.max().item() > largest:
-            result[size > largest] *= math.inf
-        return result
+        return self._errors.round(result, amount, self._range())
 
     def _range(self) -> torch.dtype:
-        is_wide = self._fused or not rules.WIDE_INSIDE.isdisjoint(self._inside)
-        return accumulator(self._precision) if is_wide else self._precision
-
-    def _signs(self, like: Tensor) -> Tensor:
-        if like.is_complex():
-            return torch.complex(self._signs(like.real), self._signs(like.real))
-        table, count = _sign_table(), like.numel()
-        if 2 * count > len(table):
-            table = table.repeat(count // len(table) + 2)
-        start = self._random.randrange(len(table) - count)
-        return table[start : start + count].view(like.shape)
+        """The dtype whose range an intermediate result has."""
+        is_wide = self._arithmetic.fused or any(op.rule.wide_inside for op in self._inside)
+        return accumulator(self._arithmetic.precision) if is_wide else self._arithmetic.precision
 
 
-def is_exact(func: Operator, name: str, args: Any, kwargs: dict[str, Any], is_real: bool) -> bool:
-    if func.is_view or torch.Tag.inplace_view in func.tags:
-        return True
-    if name in ("index_put", "_index_put_impl", "put"):
-        return not (len(args) > 3 and args[3])  # unless it accumulates
-    return (
-        name in rules.EXACT
-        and (is_real or name not in rules.EXACT_IF_REAL)
-        and not any(key in kwargs for key in rules.INEXACT_ARGUMENTS)
-    )
+def _terms(rule: Rule, args: Args, outputs: list[Tensor]) -> float:
+    """How many terms the kernel's longest sum has, or an estimate that is not far too small."""
+    inputs = _wide_tensors(args)
+    largest = max((tensor.numel() for tensor in inputs), default=1)
+    shrinkage = largest / min(filter(None, map(Tensor.numel, outputs)), default=largest or 1)
+    if rule.terms:
+        return rule.terms(args, shrinkage)
+    sizes = [size for tensor in (*inputs, *outputs) for size in tensor.shape]
+    sizes += [rule.sweeps * min(tensor.shape[-2:]) ** 2 for tensor in inputs if tensor.dim() > 1]
+    return max([shrinkage, *sizes])

@@ -1,112 +1,164 @@
 """A bound for any computation, from how far rounding errors move its float64 result.
 
-`reference()` needs a rule for each kernel. This needs none, so it can judge every operator.
+`reference()` needs a formula for each kernel. This needs none, so it can judge every operator.
 """
 
+import math
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from torch_conform.oracle.compare import agree
-from torch_conform.oracle.isolation import reference_work
-from torch_conform.oracle.noise import Model, Noise
-from torch_conform.oracle.noise_rules import OTHER_ULPS
-from torch_conform.oracle.products import ByDivision
-from torch_conform.oracle.reference import BrokenReferenceError, Reference
-from torch_conform.oracle.rounding import underflow, unit_roundoff
+from torch_conform.calls import agree, is_inexact
+from torch_conform.ops.rounding import Arithmetic, underflow, unit_roundoff
+from torch_conform.ops.rules import OTHER_ULPS
+from torch_conform.oracle.compare import NO_ERROR, Reference
+from torch_conform.oracle.isolation import BrokenReferenceError, reference_work
+from torch_conform.oracle.noise import Noise
 
-#: Makes fresh float64 inputs, and computes the results inside the given context.
-Computation = Callable[[AbstractContextManager[object]], list[Tensor]]
+Values = dict[str, Tensor]
+#: Makes fresh float64 inputs, and computes the labelled results inside the given context.
+Computation = Callable[[AbstractContextManager[object]], Values]
 
 PROBES = 48
 MARGIN = 2
 # Formulas are slow, so they come last. Every second probe from here on follows them.
 _FIRST_FORMULA = 8
 _JUST_ROUND = (11, 12)
-_NO_ERROR = torch.zeros((), dtype=torch.float64)
 
 
-def _least_bound(value: Tensor, model: Model) -> Tensor:
+def _least_bound(value: Tensor, arithmetic: Arithmetic) -> Tensor:
     """What no probe shows: a fused kernel's last cast to a subnormal, and any unseen steps."""
-    share = OTHER_ULPS * unit_roundoff(model.precision) * model.unseen_steps
-    return MARGIN * (value.abs().nan_to_num_(0.0, 0.0) * share + underflow(model.precision))
+    share = OTHER_ULPS * unit_roundoff(arithmetic.precision) * arithmetic.unseen_steps
+    return MARGIN * (value.abs().nan_to_num_(0.0, 0.0) * share + underflow(arithmetic.precision))
+
+
+def _typical(value: Tensor) -> Tensor:
+    """The size of each element, or the mean size if that is more."""
+    size = value.abs().nan_to_num_(0.0, 0.0)
+    return size.clamp_(min=size.mean())
 
 
 class Estimate:
-    """The float64 results, each bounded by MARGIN times the furthest that any probe moves it.
+    """The float64 results, and for each element its acceptance set: the values that are right.
+
+    That is an interval round the true value, of MARGIN times the furthest that any probe moves
+    it; such an interval on the other side of a jump; and any overflow or index that a probe gave.
 
     A probe is one run under `Noise`. A further probe can only widen a bound, so probes are run
     only while a result is outside it: most right results need one or none.
     """
 
-    def __init__(self, compute: Computation, model: Model) -> None:
+    def __init__(self, compute: Computation, arithmetic: Arithmetic) -> None:
         self._compute = reference_work(compute)
-        self._model = model
+        self._arithmetic = arithmetic
         try:
             self.values = self._compute(nullcontext())
         except Exception as error:
-            raise BrokenReferenceError(f"the float64 reference raised: {error}") from error
+            cause = error.__cause__ or error
+            raise BrokenReferenceError(f"the float64 reference raised: {cause}") from cause
         self._bounds = {
-            index: _least_bound(value, model)
-            for index, value in enumerate(self.values)
-            if (model.fused or model.unseen_steps) and value.dtype in (torch.double, torch.cdouble)
+            label: _least_bound(value, arithmetic)
+            for label, value in self.values.items()
+            if (arithmetic.fused or arithmetic.unseen_steps) and is_inexact(value)
         }
         # What probes gave that no distance describes: an overflow, or another integer.
-        self._alternatives: dict[int, list[Tensor]] = {}
-        self._by_formula: list[Tensor] | None = None
+        self._alternatives: dict[str, list[Tensor]] = defaultdict(list)
         self._probes = 0
 
-    def reference(self, index: int, actual: Tensor, dtype: torch.dtype) -> Reference:
-        """What to compare `actual`, which is on the CPU, with as the result number `index`."""
-        value = self.values[index]
+    def reference(self, label: str, actual: Tensor, dtype: torch.dtype) -> Reference:
+        """What to compare `actual`, which is on the CPU, with as the result of this label."""
+        value = self.values[label]
         rounded = value.to(dtype)
         if actual.shape != value.shape or actual.dtype != dtype or torch.equal(actual, rounded):
-            return Reference(rounded.to(value.dtype), _NO_ERROR, dtype)
+            return Reference.exactly(rounded)
         actual, rounded = actual.to(value.dtype), rounded.to(value.dtype)
         # Rounding the true value is always right, even where that overflows.
         settled = agree(actual, rounded)
         error = (actual != value) if dtype is torch.bool else (actual - value).abs()
         while True:
-            for other in self._alternatives.get(index, ()):
+            for other in self._alternatives[label]:
                 settled |= agree(actual, other)
-            bound = self._bounds.get(index, _NO_ERROR)
-            if self._probes == PROBES and self._model.lenient:
+            bound = self._bounds.get(label, NO_ERROR)
+            if self._probes == PROBES and self._arithmetic.leniency:
                 # In a long input, lenient errors can swamp a value and so hide the ordinary ones.
-                self._model, self._probes = replace(self._model, lenient=False), 0
-            if self._probes == PROBES or (settled | (error <= bound)).all():
+                self._arithmetic, self._probes = replace(self._arithmetic, leniency=0), 0
+            if (settled | (error <= bound)).all():
                 return Reference(torch.where(settled, actual, value), bound, dtype)
+            if self._probes == PROBES:
+                nearest = self._nearest_branch(label, actual, bound)
+                return Reference(torch.where(settled, actual, nearest), bound, dtype)
             self._probe()
+
+    @cached_property
+    def _by_formula(self) -> Values:
+        """The results of torch's formulas. They are NaN where wrong, and then widen no bound."""
+        found = {}
+        for label, result in self._run(Noise(self._arithmetic, None, by_formula=True)).items():
+            if (value := self.values.get(label)) is not None and value.shape == result.shape:
+                if is_inexact(value):
+                    is_near = (result - value).abs() <= _typical(value) * 2**-20
+                    result = result.where(is_near | agree(result, value), math.nan)
+                found[label] = result
+        return found
+
+    @cached_property
+    def _branches(self) -> list[tuple[Values, Values]]:
+        """The results without errors, each beside those that lean to one side of every jump."""
+        return [
+            (start, self._run(Noise(self._arithmetic, None, start is not self.values, lean)))
+            for start in filter(None, (self.values, self._by_formula))
+            for lean in (1, -1)
+        ]
+
+    def _nearest_branch(self, label: str, actual: Tensor, bound: Tensor) -> Tensor:
+        """The true value or, where `actual` is right for it, that on the other side of a jump."""
+        nearest = value = self.values[label]
+        for start, leant in self._branches:
+            if not (label in leant and leant[label].shape == start[label].shape == value.shape):
+                continue
+            is_same = agree(leant[label], start[label]) | start[label].isnan()
+            other = value.where(is_same, leant[label])
+            if not is_inexact(value):
+                nearest = torch.where(actual == other, other, nearest)
+            else:
+                room = bound + MARGIN * self._arithmetic.rounding(other.abs())
+                is_a_jump = (other - value).abs() > bound / MARGIN
+                nearest = torch.where(is_a_jump & ((other - actual).abs() <= room), actual, nearest)
+        return nearest
 
     def _probe(self) -> None:
         self._probes += 1
-        by_formula = self._probes >= _FIRST_FORMULA and self._probes % 2 == 0
-        if by_formula and self._by_formula is None:
-            # A formula is measured against itself: where it is wrong, that must not widen a bound.
-            self._by_formula = self._run(None, by_formula=True)
-        by_formula = by_formula and bool(self._by_formula)
-        undisturbed = self._by_formula if by_formula and self._by_formula else self.values
-        disturbed = self._run(0 if self._probes in _JUST_ROUND else self._probes, by_formula)
-        for index, (moved, start) in enumerate(zip(disturbed, undisturbed, strict=False)):
-            if not moved.shape == start.shape == self.values[index].shape:
+        is_its_turn = self._probes >= _FIRST_FORMULA and self._probes % 2 == 0
+        by_formula = is_its_turn and bool(self._by_formula)
+        undisturbed = self._by_formula if by_formula else self.values
+        seed = 0 if self._probes in _JUST_ROUND else self._probes
+        disturbed = self._run(noise := Noise(self._arithmetic, seed, by_formula))
+        for label in disturbed.keys() & undisturbed.keys() & self.values.keys():
+            moved, start = disturbed[label], undisturbed[label]
+            if not moved.shape == start.shape == self.values[label].shape:
                 continue
-            if moved.is_floating_point() or moved.is_complex():
+            if is_inexact(moved):
                 distance = (moved - start).abs()
-                jumped = None if distance.sum().isfinite() else ~distance.isfinite()
+                jumped = None
+                if not distance.sum().isfinite():
+                    jumped = ~distance.isfinite() & (noise.may_give_nan | ~moved.isnan())
                 bound = distance.nan_to_num_(0.0, 0.0).mul_(MARGIN)
-                self._bounds[index] = torch.maximum(self._bounds.get(index, bound), bound)
+                if self._arithmetic.sum_unit > self._arithmetic.accumulator_unit:
+                    bound = bound.fmin(_typical(start) * self._arithmetic.leniency)
+                self._bounds[label] = torch.maximum(self._bounds.get(label, bound), bound)
             else:
                 jumped = moved != start
-            if jumped is not None and (jumped := jumped & ~agree(moved, start)).any():
-                other = torch.where(jumped, moved, self.values[index])
-                self._alternatives.setdefault(index, []).append(other)
+            if jumped is not None and (jumped := jumped & ~start.isnan() & (moved != start)).any():
+                self._alternatives[label].append(torch.where(jumped, moved, self.values[label]))
 
-    def _run(self, seed: int | None, by_formula: bool) -> list[Tensor]:
+    def _run(self, noise: Noise) -> Values:
         try:
-            with ByDivision() if self._model.divides_products else nullcontext():
-                return self._compute(Noise(self._model, seed, by_formula))
+            return self._compute(noise)
         except Exception:
             # The noise left the operator's domain, or torch's formula refuses these arguments.
-            return []
+            return {}

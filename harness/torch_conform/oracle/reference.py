@@ -2,32 +2,17 @@
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_leaves, tree_map
-from typing_extensions import Self
 
-from torch_conform.oracle.inputs import describe_tensor
-from torch_conform.oracle.isolation import reference_work
+from torch_conform.calls import describe_tensor
+from torch_conform.ops.rounding import narrowest
+from torch_conform.oracle.compare import Reference
+from torch_conform.oracle.isolation import BrokenReferenceError, reference_work
 from torch_conform.oracle.tracker import ErrorTracker
-
-
-class BrokenReferenceError(Exception):
-    """The reference raised. That is the test's fault or ours, never the device's."""
-
-
-@dataclass(frozen=True, eq=False)
-class Reference:
-    value: torch.Tensor  # float64, on the CPU
-    bound: torch.Tensor  # for each element
-    dtype: torch.dtype  # what the device must return
-    inputs: str = ""
-
-    def __getitem__(self, index: Any) -> Self:
-        return replace(self, value=self.value[index], bound=self.bound[index])
 
 
 def reference(
@@ -48,9 +33,7 @@ def reference(
         runs pairwise. The default accepts every order of summation, and is looser.
     """
     tensors = tensors_in(inputs)
-    floats = [tensor.dtype for tensor in tensors if tensor.is_floating_point()]
-    narrowest = max(floats, key=lambda dtype: torch.finfo(dtype).eps, default=torch.float32)
-    tracker = ErrorTracker(precision or narrowest, chain)
+    tracker = ErrorTracker(precision or narrowest(tensors) or torch.float32, chain)
     described = ", ".join(map(describe_tensor, tensors[:6]))
 
     def widen(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,15 +1,13 @@
 """Judges of random draws. Each rejects a right generator with a chance of at most FALSE_ALARMS."""
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-FALSE_ALARMS = 1e-9
+from torch_conform.ops.distributions import Cdf
 
-#: The chance of a draw at or below each of some float64 values.
-Cdf = Callable[[Tensor], Tensor]
+FALSE_ALARMS = 1e-9
 
 
 def assert_distributed_as(draws: Tensor, cdf: Cdf) -> None:

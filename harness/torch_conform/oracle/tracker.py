@@ -10,24 +10,23 @@ from torch import Tensor
 from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from torch_conform.oracle import rules
-from torch_conform.oracle.calls import (
+from torch_conform.calls import leaves, map_tensors
+from torch_conform.calls.schema import (
     COMPOSITE,
+    CPU_KERNEL,
     Arguments,
-    Keywords,
-    Operator,
-    accumulates,
-    fills_its_storage,
-    flat,
-    holds,
+    Overload,
+    by_name,
     is_composite,
-    is_tracked,
     is_view,
-    lie_alike,
-    map_floats,
+    name_of,
+    tensors_of,
+    written_names,
 )
-from torch_conform.oracle.elementwise import Slack, elementwise_error, lerp_error
-from torch_conform.oracle.rounding import Arithmetic, summation_error
+from torch_conform.ops.rounding import Arithmetic
+from torch_conform.ops.rules import Args, Kind, Rule
+from torch_conform.ops.spec import kernel_spec
+from torch_conform.oracle.propagation import elementwise_error, stable_errors, summation_error
 
 
 class NoErrorRuleError(Exception):
@@ -42,11 +41,11 @@ class ErrorTracker(TorchDispatchMode):
 
     def __init__(self, precision: torch.dtype, chain: int | None = None) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._arithmetic = Arithmetic(precision)
+        self._arithmetic = Arithmetic(precision, magnification=2.0**20)
         self._chain = chain
         self._errors: WeakKeyDictionary[torch.UntypedStorage, Tensor] = WeakKeyDictionary()
         self._dtypes: WeakKeyDictionary[torch.UntypedStorage, torch.dtype] = WeakKeyDictionary()
-        self._decomposing: list[Operator] = []
+        self._decomposing: list[Overload] = []
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -72,7 +71,7 @@ class ErrorTracker(TorchDispatchMode):
             return torch.zeros((), dtype=torch.float64).expand(tensor.shape)
         return errors.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
-    def _slack(self, operand: Any) -> Slack:
+    def _operand_error(self, operand: Any) -> Tensor | float | None:
         if isinstance(operand, float):
             return self._arithmetic.scalar_error(operand) or None
         return self._error(operand) if self._has_error(operand) else None
@@ -83,7 +82,8 @@ class ErrorTracker(TorchDispatchMode):
             # Infinity and NaN must be matched exactly. A number that came of them may be anything.
             error = error.nan_to_num(torch.inf, torch.inf).where(tensor.isfinite(), 0.0)
         storage = tensor.untyped_storage()
-        if fills_its_storage(tensor) and fills_its_storage(error) and lie_alike(tensor, error):
+        lie_alike = (tensor.shape, tensor.stride()) == (error.shape, error.stride())
+        if lie_alike and all(x.untyped_storage().nbytes() == x.nbytes for x in (tensor, error)):
             self._errors[storage] = error
             return
         if storage not in self._errors:
@@ -91,60 +91,60 @@ class ErrorTracker(TorchDispatchMode):
         self._error(tensor).copy_(error)
 
     def __torch_dispatch__(
-        self, func: Operator, types: Any, args: Arguments = (), kwargs: Keywords | None = None
+        self, func: Overload, types: Any, args: Args = (), kwargs: Arguments | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        name = func.overloadpacket.__name__
-        tracks = any(map(is_tracked, flat((*args, *kwargs.values()))))
-        if name in rules.CONSTANTS and not (tracks and name == "_to_copy"):
-            return self._constant(func, args, kwargs)
-        if func.namespace not in ("aten", "prims") or not tracks:
+        rule, is_cast = kernel_spec(func).rule, func is torch.ops.aten._to_copy.default
+        tracks = any(map(_is_tracked, leaves((args, kwargs))))
+        if rule.holds_constants and not (tracks and is_cast):
+            return self._constant(func(*args, **kwargs))
+        if not tracks:
             return func(*args, **kwargs)
+        if func.namespace not in ("aten", "prims"):
+            return self._custom(func, args, kwargs)
         if func.namespace == "prims":
             return self._decompose(func, vars(func)["impl_aten"], args, kwargs)
         # Before views: `reshape` and its like are declared as views, but may copy.
         if is_composite(func):
             return self._decompose(func, partial(func._op_dk, COMPOSITE), args, kwargs)
-        if is_view(func) or name in rules.CREATIONS:
+        if is_view(func) or rule.kind in (Kind.VIEW, Kind.CREATES):
             return func(*args, **kwargs)
-        if name.endswith("_") or "out" in kwargs:
+        if func.overloadpacket.__name__.endswith("_") or "out" in kwargs:
             return self._write(func, args, kwargs)
         dtype = kwargs.get("dtype") or torch.float64
-        if name == "_to_copy":
+        if is_cast:
             return self._cast(args[0], dtype) if dtype.is_floating_point else args[0].to(dtype)
         if dtype.is_floating_point and dtype is not torch.float64:
             args = [self._cast(args[0], dtype), *args[1:]]
-            wide = self._compute(func, args, kwargs | {"dtype": torch.float64})
+            wide = self._compute(func, rule, args, kwargs | {"dtype": torch.float64})
             return self._cast(wide, dtype)
-        return self._compute(func, args, kwargs)
+        return self._compute(func, rule, args, kwargs)
 
-    def _compute(self, func: Operator, args: Arguments, kwargs: Keywords) -> Any:
-        name = func.overloadpacket.__name__
+    def _compute(self, func: Overload, rule: Rule, args: Args, kwargs: Arguments) -> Any:
         # A narrower tensor is a constant that the function made or closed over.
-        args = map_floats(Tensor.double, args)
-        if name in rules.DECOMPOSITIONS:
-            result = self._decompose(func, rules.DECOMPOSITIONS[name], args, kwargs)
+        args = _map_floats(Tensor.double, args)
+        rule = rule.for_call(args, kwargs)
+        if rule.formula:
+            result = self._decompose(func, rule.formula, args, kwargs)
             if result is not NotImplemented:
                 return result
-        if name in rules.ELEMENTWISE or name == "lerp":
-            return self._elementwise(func, args, kwargs)
-        if name in rules.MOVES and not accumulates(name, args, kwargs):
-            return self._move(func, args, kwargs)
-        if name in rules.SUMS or name in rules.PRODUCT_SUMS or name in rules.SCATTERED_SUMS:
-            return self._sum(func, args, kwargs)
-        if name in rules.SELECTIONS:
-            return self._select(func, args, kwargs)
+        if rule.pointwise and (rule.kind is Kind.PIECEWISE or rule.ulps is not None or rule.error):
+            return self._elementwise(func, rule, args, kwargs)
+        by_kind = {Kind.MOVES: self._move, Kind.SELECTS: self._select, Kind.SUM: self._sum}
+        if rule.kind in by_kind:
+            return by_kind[rule.kind](func, rule, args, kwargs)
         if not func._schema.is_mutable:
-            # Batch norm updates its running statistics without saying so, so it gets copies.
-            result = func(*(map_floats(Tensor.clone, args) if "norm" in name else args), **kwargs)
-            if not any(map(is_tracked, flat([result]))):
+            result = func(
+                *(_map_floats(Tensor.clone, args) if written_names(func) else args), **kwargs
+            )
+            if not any(map(_is_tracked, leaves(result))):
                 return result  # a comparison, an index or a Python number
         if func in decomposition_table and func not in self._decomposing:
             return self._decompose(func, decomposition_table[func], args, kwargs)
-        raise NoErrorRuleError(f"the oracle has no error rule for {func}: see oracle/rules.py")
+        raise NoErrorRuleError(f"the oracle has no error rule for {func}: see ops/rules.py")
 
     def _decompose(
-        self, func: Operator, into: Callable[..., Any], args: Arguments, kwargs: Keywords
+        self, func: Overload, into: Callable[..., Any], args: Args, kwargs: Arguments
     ) -> Any:
         self._decomposing.append(func)
         try:
@@ -153,25 +153,49 @@ class ErrorTracker(TorchDispatchMode):
         finally:
             self._decomposing.pop()
 
-    def _write(self, func: Operator, args: Arguments, kwargs: Keywords) -> Tensor:
+    def _custom(self, func: Overload, args: Args, kwargs: Arguments) -> Any:
+        """A custom operator errs as the ATen operators that it calls do, or as a stable kernel."""
+        has_kernel = torch._C._dispatch_has_computed_kernel_for_dispatch_key(func.name(), "CPU")
+        if not has_kernel or func.is_view:
+            return func(*args, **kwargs)
+        written = [*tensors_of(by_name(func, args, kwargs), written_names(func)).values()]
+        before = [tensor.clone() for tensor in written]
+
+        def outputs(change: Callable[[Tensor], Tensor]) -> list[Any]:
+            changed = {
+                tensor: change(tensor)
+                for tensor in leaves((args, kwargs))
+                if torch.is_tensor(tensor)
+            }
+            some_args, some_kwargs = map_tensors(changed.__getitem__, (args, kwargs))
+            return [*leaves(func(*some_args, **some_kwargs)), *map(changed.get, written)]
+
+        errors = stable_errors(outputs, self._error, self._arithmetic)
+        try:
+            result = self._decompose(func, partial(func.redispatch, CPU_KERNEL), args, kwargs)
+        except NoErrorRuleError:
+            for tensor, values in zip(written, before, strict=True):
+                tensor.copy_(values)
+            result = func(*args, **kwargs)
+        for index, tensor in enumerate([*leaves(result), *written]):
+            if _is_tracked(tensor):
+                self._store(tensor, torch.maximum(errors[index], self._error(tensor)))
+        return result
+
+    def _write(self, func: Overload, args: Args, kwargs: Arguments) -> Tensor:
         """An in-place or `out=` call: its functional form, then a copy."""
-        name = func.overloadpacket.__name__.removesuffix("_")
-        is_out = "out" in kwargs
+        is_out, is_copy = "out" in kwargs, func.overloadpacket is torch.ops.aten.copy_
         target: Tensor = kwargs.pop("out") if is_out else args[0]
-        if name == "copy":
-            result = args[1]
-        else:
-            with self:
-                result = getattr(torch.ops.aten, name)(*args, **kwargs)
+        with self:
+            result = args[1] if is_copy else getattr(torch.ops.aten, name_of(func))(*args, **kwargs)
         if is_out and target.shape != result.shape:
             self._errors.pop(target.resize_(result.shape).untyped_storage(), None)
-        if is_tracked(target):
-            if not is_tracked(result) or self.dtype(target) != self.dtype(result):
+        if _is_tracked(target):
+            if not _is_tracked(result) or self.dtype(target) != self.dtype(result):
                 result = self._cast(result, self.dtype(target))
-            elif name == "copy":
+            elif is_copy:
                 result = self._cast(result, torch.float64)  # `_store` takes its errors over
-            target.copy_(result)
-            self._store(target, self._error(result))
+            self._store(target.copy_(result), self._error(result))
             return target
         if target.is_floating_point():
             raise NoErrorRuleError(
@@ -180,85 +204,86 @@ class ErrorTracker(TorchDispatchMode):
             )
         return target.copy_(result)
 
-    def _constant(self, func: Operator, args: Arguments, kwargs: Keywords) -> Any:
-        result = func(*args, **kwargs)
-        if is_tracked(result) and (error := self._arithmetic.constant_error(result)).any():
-            self._store(result, error)
+    def _constant(self, result: Any) -> Any:
+        """Numbers that the device is given, and may have to round."""
+        precision = self._arithmetic.precision
+        if _is_tracked(result) and (inexact := result.to(precision) != result).any():
+            self._store(result, self._arithmetic.rounding(result.abs()).where(inexact, 0.0))
         return result
 
     def _cast(self, source: Tensor, dtype: torch.dtype) -> Tensor:
         """The values stay float64, and gain the error of rounding to `dtype`."""
         result = source.to(torch.float64, copy=True)
-        own_dtype = self.dtype(source) if is_tracked(source) else torch.float64
+        own_dtype = self.dtype(source) if _is_tracked(source) else torch.float64
         if dtype is torch.float64:
             dtype = own_dtype  # the function sees every tensor as float64, so this is only a copy
-        if holds(dtype, own_dtype):
-            if self._has_error(source):
-                self._store(result, self._error(source).clone())
-        else:
+        new, old = torch.finfo(dtype), torch.finfo(own_dtype)
+        if new.eps > old.eps or new.max < old.max:
             magnitude = result.abs().add_(self._error(source), alpha=1 / self._arithmetic.scale)
-            rounding = self._arithmetic.rounding(magnitude, dtype)
-            self._store(result, rounding.add_(self._error(source)))
+            self._store(
+                result, self._arithmetic.rounding(magnitude, dtype).add_(self._error(source))
+            )
+        elif self._has_error(source):
+            self._store(result, self._error(source).clone())
         return self.stands_for(result, dtype)
 
-    def _elementwise(self, func: Operator, args: Arguments, kwargs: Keywords) -> Tensor:
-        name = func.overloadpacket.__name__
-        result: Tensor = func(*args, **kwargs)
-        slacks = list(map(self._slack, args))
-        if name == "lerp":
-            self._store(result, lerp_error(args, slacks, result, self._arithmetic))
-            return result
-        function = partial(func, **kwargs)
-        error = elementwise_error(name, function, args, slacks, result, self._arithmetic)
+    def _elementwise(self, func: Overload, rule: Rule, args: Args, kwargs: Arguments) -> Tensor:
+        function, errors = partial(func, **kwargs), list(map(self._operand_error, args))
+        result: Tensor = function(*args)
+        error = elementwise_error(rule, function, args, errors, result, self._arithmetic)
         if error is not None:
             self._store(result, error)
         return result
 
-    def _move(self, func: Operator, args: Arguments, kwargs: Keywords) -> Tensor:
-        result: Tensor = func(*args, **kwargs)
-        errors = map_floats(self._error, args)
+    def _move(self, func: Overload, rule: Rule, args: Args, kwargs: Arguments) -> Any:
+        result, errors = func(*args, **kwargs), _map_floats(self._error, args)
         for index, (value, declared) in enumerate(zip(args, func._schema.arguments, strict=False)):
             if isinstance(value, int | float) and str(declared.type) in ("number", "Tensor"):
                 errors[index] = self._arithmetic.scalar_error(value)  # a fill value
-        if any(map(self._has_error, flat(args))) or any(isinstance(e, float) for e in errors):
+        if any(map(self._has_error, leaves(args))) or any(isinstance(e, float) for e in errors):
             self._store(result, func(*errors, **kwargs))
         return result
 
-    def _select(self, func: Operator, args: Arguments, kwargs: Keywords) -> Any:
+    def _select(self, func: Overload, rule: Rule, args: Args, kwargs: Arguments) -> Any:
         result = func(*args, **kwargs)
         if self._has_error(args[0]):
-            slack = self._error(args[0])
-            low, high = (
-                func(end, *args[1:], **kwargs) for end in (args[0] - slack, args[0] + slack)
-            )
-            for value, least, most in zip(*(flat([r]) for r in (result, low, high)), strict=True):
-                if is_tracked(value):
+            ends = args[0] - self._error(args[0]), args[0] + self._error(args[0])
+            low, high = (leaves(func(end, *args[1:], **kwargs)) for end in ends)
+            for value, least, most in zip(leaves(result), low, high, strict=True):
+                if _is_tracked(value):
                     self._store(value, torch.maximum(most - value, value - least))
         return result
 
-    def _sum(self, func: Operator, args: Arguments, kwargs: Keywords) -> Any:
+    def _sum(self, func: Overload, rule: Rule, args: Args, kwargs: Arguments) -> Any:
         def applied_to(transform: Callable[[Tensor], Tensor]) -> list[Any]:
-            return flat([func(*map_floats(transform, args), **kwargs)])
+            return leaves(func(*_map_floats(transform, args), **kwargs))
 
-        name, arithmetic = func.overloadpacket.__name__, self._arithmetic
-        unit = arithmetic.unit if name in rules.SCATTERED_SUMS else arithmetic.accumulator_unit
+        arithmetic = self._arithmetic
+        unit = arithmetic.unit if rule.atomic else arithmetic.accumulator_unit
         result = func(*args, **kwargs)
-        magnitudes = applied_to(torch.abs)
-        widest = magnitudes
-        if any(map(self._has_error, flat(args))):
+        widest = magnitudes = applied_to(torch.abs)
+        if any(map(self._has_error, leaves(args))):
             widest = applied_to(lambda value: value.abs().add_(self._error(value)))
         # Zeros are added exactly, so they do not count as terms.
         counts = applied_to(lambda value: value.sign().abs_())
         for total, magnitude, square, count, wide in zip(
-            flat([result]), magnitudes, applied_to(torch.square), counts, widest, strict=True
+            leaves(result), magnitudes, applied_to(torch.square), counts, widest, strict=True
         ):
-            if not is_tracked(total):
+            if not _is_tracked(total):
                 continue
             error = summation_error(total, magnitude, square, count, self._chain).mul_(unit)
-            if name in rules.PRODUCT_SUMS:
+            if rule.of_products:
                 error.add_(magnitude, alpha=unit)  # each product is rounded too
             error += wide - magnitude
-            if unit != arithmetic.unit or name in rules.PRODUCT_SUMS:
+            if unit != arithmetic.unit or rule.of_products:
                 error += arithmetic.rounding(total.abs().add_(error, alpha=1 / arithmetic.scale))
             self._store(total, error)
         return result
+
+
+def _is_tracked(value: object) -> bool:
+    return isinstance(value, Tensor) and value.dtype is torch.float64
+
+
+def _map_floats(function: Callable[[Tensor], Tensor], args: Args) -> list[Any]:
+    return list(map_tensors(lambda x: function(x) if x.is_floating_point() else x, args))

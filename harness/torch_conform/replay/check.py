@@ -8,8 +8,9 @@ from contextlib import contextmanager
 import torch
 
 from torch_conform.errors import InconclusiveError
+from torch_conform.replay.blocks import SizeLimits
+from torch_conform.replay.interceptor import SKIPPED, Interceptor
 from torch_conform.replay.tally import Tally
-from torch_conform.replay.watch import SKIPPED, Watch
 
 
 @contextmanager
@@ -36,19 +37,12 @@ def check_operators(
     __tracebackhide__ = True
     device_type = torch.device(device).type
     skip = {skip} if isinstance(skip, str) else set(skip)
-    with ThreadPoolExecutor(1, "torch-conform-replay") as replayer:
-        watch = Watch(device_type, skip, max_elements, replayer)
-        try:
-            # Generated kernels pass no dispatcher, so compiled code is checked as it was written.
-            with torch.compiler.set_stance("force_eager"), watch:
-                yield watch.tally
-        except Exception:
-            if watch.wrong is None:
-                raise
-    # Also where the block caught it, or TorchScript made another error of it.
-    if watch.wrong:
-        raise watch.wrong
-    tally = watch.tally
+    # Generated kernels pass no dispatcher, so compiled code is checked as it was written.
+    with (
+        torch.compiler.set_stance("force_eager"),
+        intercepted(device_type, SizeLimits(max_elements, max_elements), skip) as tally,
+    ):
+        yield tally
     if not tally.checked:
         raise InconclusiveError(
             "\n".join([f"no operator call on '{device_type}' was checked", *tally.gaps()])
@@ -57,3 +51,22 @@ def check_operators(
         raise InconclusiveError(f"some operator calls could not be checked\n{tally}")
     if tally.gaps():
         warnings.warn(f"check_operators found nothing wrong, but\n{tally}", stacklevel=3)
+
+
+@contextmanager
+def intercepted(
+    device_type: str, limits: SizeLimits, skip: Collection[str] = ()
+) -> Iterator[Tally]:
+    """Raises `AssertionError` for the block's first wrong call, and counts the others."""
+    __tracebackhide__ = True
+    with ThreadPoolExecutor(1, "torch-conform-replay") as thread:
+        interceptor = Interceptor(device_type, skip, limits, thread)
+        try:
+            with interceptor:
+                yield interceptor.tally
+        except Exception:
+            if interceptor.wrong is None:
+                raise
+    # Also where the block caught it, or TorchScript made another error of it.
+    if interceptor.wrong:
+        raise interceptor.wrong

@@ -8,6 +8,8 @@ from torch_conform.results.text import counted
 
 @dataclass
 class Tally:
+    """How many calls were checked, checked in part and not checked."""
+
     #: Calls that were right, by operator.
     checked: Counter[str] = field(default_factory=Counter)
     #: Calls about which nothing is known, by operator and reason.

@@ -1,13 +1,22 @@
 """Works out how a known-failure file must change for a run's results to be as expected."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from torch_conform.report import triage
+from torch_conform.results.differences import difference_in
 from torch_conform.results.known import FLAKY, KnownFailure
-from torch_conform.results.patterns import has_wildcard, literal, matches_id
+from torch_conform.results.patterns import (
+    has_wildcard,
+    keys_of_id,
+    keys_of_pattern,
+    literal,
+    matches,
+    matches_id,
+)
 from torch_conform.results.records import FAILURES, Recurrence, Result, Status, file_of
 from torch_conform.results.run import Run
 from torch_conform.results.signature import signature_of
@@ -18,43 +27,40 @@ class Patterns:
     """Names sets of a run's tests in few patterns, which match no other test that ran."""
 
     def __init__(self, run: Run) -> None:
-        selected = run.header["selected"]
         # A star would speak for the tests that such a run left out.
-        self.may_generalise = not (
-            selected["level"] == "smoke"
-            or any(selected[key] for key in ("dtypes", "pytest_arguments", "shard"))
-            or any(selected["files"].values())
-        )
+        self.may_generalise = not run.is_a_sample
         # `test_a.py` as a pattern would match `sub/test_a.py` too.
         self._ends_of_paths = {
             file.split("/", folders)[-1]
             for file in run.files
             for folders in range(1, file.count("/") + 1)
         }
-        self._relatives: dict[str, list[str]] = defaultdict(list)
-        for verdict in run.verdicts():
-            if verdict.result.status is not Status.SKIP:
-                self._relatives[_family(verdict.result.id)].append(verdict.result.id)
+        #: By family and key, so that a pattern is tried only on ids that it may match.
+        self._relatives: dict[tuple[str, str], list[str]] = defaultdict(list)
+        for result in (v.result for v in run.verdicts() if v.result.status is not Status.SKIP):
+            family = _family(result.id)
+            for key in keys_of_id(result.id):
+                self._relatives[family, key].append(result.id)
 
     def covering(self, test_ids: Sequence[str]) -> list[str]:
-        wanted, patterns = set(test_ids), []
-        left = dict.fromkeys(test_ids)
-        while left:
-            test_id = next(iter(left))
+        wanted, patterns, done = set(test_ids), [], set[str]()
+        matched = cache(partial(self._matched, wanted=wanted))
+        for test_id in (each for each in test_ids if each not in done):
             pattern, covered = literal(test_id), [test_id]
             for general in _generalisations(pattern) if self.may_generalise else ():
-                found = self._matched(general, _family(test_id), wanted)
+                found = matched(general, _family(test_id))
                 if len(found) > len(covered):
                     pattern, covered = general, found
             patterns.append("./" * (file_of(test_id) in self._ends_of_paths) + pattern)
-            for each in covered:
-                left.pop(each, None)
+            done.update(covered)
         return patterns
 
     def _matched(self, pattern: str, family: str, wanted: set[str]) -> list[str]:
         """Nothing, if it matches a test that is not wanted."""
         found = []
-        for test_id in filter(partial(matches_id, pattern), self._relatives[family]):
+        lists = (self._relatives.get((family, key), []) for key in keys_of_pattern(pattern))
+        fewest = min(lists, key=len)
+        for test_id in filter(partial(matches_id, pattern), fewest):
             if test_id not in wanted:
                 return []
             found.append(test_id)
@@ -105,7 +111,7 @@ def outdated(
 
 def _still_names(entry: KnownFailure, result: Result) -> bool:
     if result.status in FAILURES:
-        return entry.describes(result)
+        return entry.describes_any(result)
     return result.status is Status.NOT_RUN or entry.is_flaky
 
 
@@ -125,22 +131,44 @@ def _is_seen_whole(run: Run, pattern: str, patterns: Patterns) -> bool:
 def new_entries(
     run: Run, template: KnownFailure, patterns: Patterns
 ) -> Iterator[tuple[KnownFailure, triage.Cause]]:
-    """One for each cause of the unexpected failures, and another for those of them that flake."""
+    """One for each cause of the unexpected failures.
+
+    Those that flake get their own, and so do those whose values are off by another magnitude.
+    """
     verdicts = list(run.verdicts())
     failures = [v.result for v in verdicts if v.is_news and v.result.status in FAILURES]
     passes = [v.result for v in verdicts if v.result.status is Status.PASS]
     for cause in sorted(triage.group(failures, passes), key=lambda cause: -len(cause.failures)):
-        by_steadiness = defaultdict(list)
+        alike = defaultdict(list)
         for failure in cause.failures:
             rerun = run.reruns.get(failure.id)
-            by_steadiness[not rerun or rerun.recurrence is Recurrence.STEADY].append(failure)
-        for is_steady, group in by_steadiness.items():
-            statuses = {str(failure.status) for failure in group}
-            reasons = [r for failure in group for r in (failure.reason, *failure.other_failures)]
+            is_steady = not rerun or rerun.recurrence is Recurrence.STEADY
+            alike[is_steady, _ceiling(failure)].append(failure)
+        for (is_steady, ceiling), group in alike.items():
+            cases = [case for failure in group for case in failure.failed_cases]
+            statuses = {str(f.status) for f in group} | {str(case.status) for case in cases}
+            whole = [f for f in group if not f.failed_cases or f.status is Status.CRASH]
+            reasons = [f.reason for f in whole] + [r for f in group for r in f.other_failures]
+            reasons += [case.reason.removeprefix(f"{case.name}: ") for case in cases]
             entry = replace(
                 template,
                 patterns=tuple(sorted(patterns.covering([failure.id for failure in group]))),
                 statuses=(*([] if is_steady else [FLAKY]), *sorted(statuses)),
                 signatures=tuple(sorted(set(map(signature_of, reasons)))),
+                cases=_fewest({case.pattern for case in cases}),
+                max_difference=ceiling,
             )
             yield entry, cause
+
+
+def _ceiling(failure: Result) -> float:
+    """The power of ten that is 2 to 20 times its greatest difference: seeds need some room."""
+    size = max(map(difference_in, (failure.reason, *failure.other_failures)))
+    return float(f"1e{math.ceil(math.log10(2 * size))}") if 0 < size < 1e300 else 0.0
+
+
+def _fewest(patterns: set[str]) -> tuple[str, ...]:
+    """Without the patterns that another one covers."""
+    general = [pattern for pattern in patterns if "*" in pattern]
+    kept = (p for p in patterns if not any(p != other and matches(other, p) for other in general))
+    return tuple(sorted(kept))

@@ -12,8 +12,9 @@ from torch_conform.report.digest import device_line
 from torch_conform.report.summary import section
 from torch_conform.results.fallbacks import fallbacks_of, listed, totals
 from torch_conform.results.merge import each_difference
+from torch_conform.results.moves import current_id, on_device
 from torch_conform.results.outcome import Outcome
-from torch_conform.results.records import FAILURES, Result, Status, file_of
+from torch_conform.results.records import CAPABILITY, FAILURES, Result, Status, file_of
 from torch_conform.results.run import Run, Verdict
 from torch_conform.results.signature import signature_of
 from torch_conform.results.text import counted
@@ -25,7 +26,7 @@ _SEVERITY = (Status.UNSUPPORTED, Status.FAIL, Status.TIMEOUT, Status.CRASH)
 
 
 class Change(Enum):
-    """Each has a title, and says whether it is for the worse."""
+    """A kind of change between runs, with its title and whether it is for the worse."""
 
     NEW_FAILURE = "New failures", True
     WORSE_FAILURE = "Failures that changed for the worse", True
@@ -39,6 +40,9 @@ class Change(Enum):
     FIX = "Fixes", False
     NEW_TEST = "New tests", False
     NOW_RUNS = "Tests that now run, and pass", False
+
+    def __init__(self, title: str, is_worse: bool) -> None:
+        self.title, self.is_worse = title, is_worse
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ class Pair:
 
 class Comparison:
     def __init__(self, old: Outcome, new: Outcome) -> None:
-        self._old, self._new = old, new
+        self.old, self.new = old, new
         self._same_inputs = all(
             old.run.header["selected"][key] == new.run.header["selected"][key]
             for key in ("seed", "level")
@@ -63,7 +67,7 @@ class Comparison:
         self._same_device = all(
             old.run.identity.get(key) == new.run.identity.get(key) for key in ("name", "chip")
         )
-        before, after = ({v.result.id: v for v in side.verdicts} for side in (old, new))
+        before, after = map(_by_current_id, (old, new))
         self.changes: dict[Change, list[Pair]] = defaultdict(list)
         for test_id in before | after:
             pair = Pair(before.get(test_id), after.get(test_id))
@@ -72,14 +76,14 @@ class Comparison:
 
     @property
     def worse(self) -> int:
-        return sum(len(pairs) for change, pairs in self.changes.items() if change.value[1])
+        return sum(len(pairs) for change, pairs in self.changes.items() if change.is_worse)
 
     def _change(self, pair: Pair, new_run: Run) -> Change | None:
         if pair.new is None:
             # A fault of a file or a capability has an entry only while it lasts.
-            gone = pair.latest.id
-            was_a_fault = gone in new_run.plan or gone.startswith("capability::")
-            if was_a_fault and self._new.complete:
+            gone = current_id(pair.latest.id)
+            was_a_fault = gone in map(current_id, new_run.plan) or gone.startswith(CAPABILITY)
+            if was_a_fault and self.new.complete:
                 return Change.FIX if pair.latest.status in FAILURES else None
             return Change.VANISHED
         was, now = pair.old and pair.old.result.status, pair.new.result.status
@@ -103,59 +107,84 @@ class Comparison:
     def _of_pass(self, old: Result, new: Result) -> Change | None:
         # By the whole run: the first release labelled only the first test of each process.
         for operator, dtypes in fallbacks_of(new).items():
-            before = self._old_fallbacks.get(operator)
+            before = self._fallbacks_before.get(operator)
             if before is None or (before and not set(dtypes) <= set(before)):
                 return Change.FALLS_BACK
-        is_comparable = self._same_inputs and self._same_device
-        return Change.LESS_ACCURATE if is_comparable and _error_grew(old, new) else None
+        return Change.LESS_ACCURATE if self.compares_accuracy and _error_grew(old, new) else None
 
     @cached_property
-    def _old_fallbacks(self) -> dict[str, list[str]]:
-        return {total.operator: total.dtypes for total in totals(self._old.run.results.values())}
+    def _fallbacks_before(self) -> dict[str, list[str]]:
+        return {total.operator: total.dtypes for total in totals(self.old.run.results.values())}
 
-    def lines(self, most: int) -> Iterator[str]:
-        old, new = self._old.run, self._new.run
-        for name, run in (("Old", old), ("New", new)):
-            device = device_line(run.identity) if run.identity else "no device"
-            yield f"{name}: {device}, {run.header['started']}"
-        differences = list(each_difference(_environment(old), _environment(new)))
-        yield from section("In the new environment", differences, most)
-        if not self._same_device:
-            yield from self._side_by_side()
-        for change in Change:
-            pairs = self.changes.get(change, [])
-            title = f"{change.value[0]} ({len(pairs):,})"
-            yield from section(title, list(self._rows(change, pairs)), most)
-        if not (self._same_inputs and self._same_device):
-            yield "\nAccuracy is compared only on one device, with one seed and level."
+    @property
+    def compares_accuracy(self) -> bool:
+        return self._same_inputs and self._same_device
+
+    @property
+    def conclusion(self) -> str:
         if self.worse:
-            yield f"\nWORSE: {counted(self.worse, 'test')} got worse"
-        else:
-            yield f"\nNO WORSE{'' if self.changes else ': nothing changed'}"
+            return f"WORSE: {counted(self.worse, 'test')} got worse"
+        return f"NO WORSE{'' if self.changes else ': nothing changed'}"
 
-    def _rows(self, change: Change, pairs: list[Pair]) -> Iterator[str]:
-        if change in (Change.NEW_FAILURE, Change.FIX) and len(pairs) > 1:
-            side = self._new if change is Change.NEW_FAILURE else self._old
-            ids = {pair.latest.id for pair in pairs}
-            failures = [v.result for v in side.verdicts if v.result.id in ids]
-            passes = [v.result for v in side.verdicts if v.result.status is Status.PASS]
-            causes = sorted(triage.group(failures, passes), key=lambda c: -len(c.failures))
-            yield from (f"* {cause}" for cause in causes)
-        for pair in pairs:
-            was, now = _described(pair.old, change), _described(pair.new, change)
-            yield f"{pair.latest.id}: {was} -> {now}"
+    @property
+    def differences(self) -> list[str]:
+        """Those of the two environments."""
+        old, new = self.old.run, self.new.run
+        return list(each_difference(_environment(old, new), _environment(new, old)))
 
-    def _side_by_side(self) -> Iterator[str]:
-        sides = [_by_folder(side) for side in (self._old, self._new)]
-        rows = [("", *(side.run.identity.get("name", "") for side in (self._old, self._new)))]
-        rows += [
+    @staticmethod
+    def title(side: Outcome) -> str:
+        device = device_line(side.run.identity) if side.run.identity else "no device"
+        return f"{device}, {side.run.header['started']}"
+
+    @cached_property
+    def causes(self) -> dict[Change, list[triage.Cause]]:
+        """Of the failures that are new, or gone. The largest comes first."""
+        sides = {Change.NEW_FAILURE: self.new, Change.FIX: self.old}
+        return {change: self._causes_of(change, side) for change, side in sides.items()}
+
+    def _causes_of(self, change: Change, side: Outcome) -> list[triage.Cause]:
+        ids = {pair.latest.id for pair in self.changes.get(change, ())}
+        if len(ids) < 2:
+            return []
+        failures = [v.result for v in side.verdicts if v.result.id in ids]
+        passes = [v.result for v in side.verdicts if v.result.status is Status.PASS]
+        return sorted(triage.group(failures, passes), key=lambda cause: -len(cause.failures))
+
+    def side_by_side(self) -> list[tuple[str, ...]]:
+        """Each folder of tests, with its counts in the two runs."""
+        sides = [_by_folder(side) for side in (self.old, self.new)]
+        return [
             (folder, *(_counts(side.get(folder, Counter())) for side in sides))
             for folder in sorted(sides[0] | sides[1])
         ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        yield "\nSide by side:"
-        for row in rows:
-            yield "  " + "   ".join(map(str.ljust, row, widths)).rstrip()
+
+    def lines(self, most: int) -> Iterator[str]:
+        """For the terminal, up to the conclusion."""
+        yield f"Old: {self.title(self.old)}"
+        yield f"New: {self.title(self.new)}"
+        yield from section("In the new environment", self.differences, most)
+        if not self._same_device:
+            names = (side.run.identity.get("name", "") for side in (self.old, self.new))
+            rows = [("", *names), *self.side_by_side()]
+            widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+            yield "\nSide by side:"
+            yield from ("  " + "   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        for change in Change:
+            pairs = self.changes.get(change, [])
+            texts = [f"* {cause}" for cause in self.causes.get(change, ())]
+            texts += [
+                f"{pair.latest.id}: {described(pair.old, change)} -> {described(pair.new, change)}"
+                for pair in pairs
+            ]
+            yield from section(f"{change.title} ({len(pairs):,})", texts, most)
+        if not self.compares_accuracy:
+            yield "\nAccuracy is compared only on one device, with one seed and level."
+
+
+def _by_current_id(outcome: Outcome) -> dict[str, Verdict]:
+    device_type = outcome.run.identity.get("type", "")
+    return {on_device(current_id(v.result.id), device_type): v for v in outcome.verdicts}
 
 
 def _of_failure(old: Verdict, new: Verdict) -> Change | None:
@@ -168,7 +197,10 @@ def _of_failure(old: Verdict, new: Verdict) -> Change | None:
 
 
 def _measure(result: Result) -> str:
-    """An operator's share of its bound is only an upper estimate, so its own error is used."""
+    """Returns the name of the fact by which this result's accuracy is compared.
+
+    An operator's share of its bound is only an upper estimate, so its own error is used.
+    """
     return "mean_ulps" if "mean_ulps" in result.facts else "bound_used"
 
 
@@ -177,7 +209,7 @@ def _error_grew(old: Result, new: Result) -> bool:
     return bool(now > _TIMES_THE_ERROR * was and now - was > _LEAST_GROWTH)
 
 
-def _described(verdict: Verdict | None, change: Change) -> str:
+def described(verdict: Verdict | None, change: Change) -> str:
     if verdict is None:
         return "absent"
     result = verdict.result
@@ -188,9 +220,12 @@ def _described(verdict: Verdict | None, change: Change) -> str:
     return f"{result.status} ({remark})" if remark else result.status
 
 
-def _environment(run: Run) -> dict[str, object]:
+def _environment(run: Run, other: Run) -> dict[str, object]:
+    """A run probes only the capabilities that its tests need, so only those of both are kept."""
+    ours, theirs = (each.circumstances.get("capabilities", {}) for each in (run, other))
+    capabilities = {name: found for name, found in ours.items() if name in theirs}
     selected = {key: value for key, value in run.header["selected"].items() if key != "files"}
-    return {**run.identity, **run.circumstances, **selected}
+    return {**run.identity, **run.circumstances, **selected, "capabilities": capabilities}
 
 
 def _by_folder(outcome: Outcome) -> dict[str, Counter[Status]]:

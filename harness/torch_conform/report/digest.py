@@ -1,6 +1,5 @@
 """What a person wants to know of a run. The terminal, Markdown and HTML each show it their way."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -9,12 +8,13 @@ from typing import Any
 from typing_extensions import Self
 
 from torch_conform.errors import ExitCode
-from torch_conform.report import triage
-from torch_conform.results import fallbacks
+from torch_conform.report import models, scope, triage
+from torch_conform.results import coverage, fallbacks, language
 from torch_conform.results.audit import stale_entries
 from torch_conform.results.outcome import Outcome
 from torch_conform.results.records import FAILURES, Recurrence, Result, Status
-from torch_conform.results.run import Run, Verdict
+from torch_conform.results.run import Verdict
+from torch_conform.results.symptoms import labels_but_fallbacks, loosened_bounds
 
 HEADLINES = {
     ExitCode.OK: "PASSED",
@@ -24,24 +24,30 @@ HEADLINES = {
 }
 
 #: Texts, each with the number of tests that it speaks of, largest first.
-Tally = list[tuple[str, int]]
+Counts = list[tuple[str, int]]
 
 
 @dataclass(frozen=True)
 class Digest:
     outcome: Outcome
     causes: list[triage.Cause]
-    tallies: dict[str, Tally]
+    tallies: dict[str, Counts]
     stale: list[str]
     fallback_totals: list[fallbacks.Total]
+    kernels: list[coverage.KernelCoverage]
+    triton_table: list[language.LanguageRow]
+    models: list[models.ReplayedModel]
+    left_out: list[str]
 
     @classmethod
     def of(cls, outcome: Outcome) -> Self:
         verdicts = outcome.verdicts
-        texts = (text for v in verdicts for text in v.result.facts.get("labels", ()))
-        labels = Counter(text for text in texts if not text.endswith(fallbacks.FELL_BACK))
+        labels = Counter(text for v in verdicts for text in labels_but_fallbacks(v.result))
         totals = fallbacks.totals(verdict.result for verdict in verdicts)
-        loosened = Counter({t: n for t, n in labels.items() if "needed its bound loosened" in t})
+        loosened = Counter(text for v in verdicts for text in loosened_bounds(v.result))
+        unchecked: Counter[str] = Counter()
+        for verdict in verdicts:
+            unchecked.update(verdict.result.facts.get("unchecked_cases", {}))
         missing = triage.missing_operators(verdict.result for verdict in verdicts)
         tallies = {
             "Missing operators": Counter({c.subject: len(c.failures) for c in missing}),
@@ -55,16 +61,21 @@ class Digest:
                 _known(v) for v in verdicts if v.expected and v.result.status in FAILURES
             ),
             "Skipped": Counter(v.result.reason for v in verdicts if v.result.status is Status.SKIP),
+            "Cases that could not be checked": unchecked,
             "Fallbacks": Counter({_fallback_line(total): total.tests for total in totals}),
             "Loosened bounds": loosened,
             "Qualified": labels - loosened,
         }
         return cls(
             outcome,
-            triage.causes_of(verdicts),
+            triage.causes_of(verdicts, outcome.run.recordings),
             {title: tally.most_common() for title, tally in tallies.items() if tally},
             list(map(str, stale_entries(outcome.run, verdicts))),
             totals,
+            coverage.coverage_of(verdict.result for verdict in verdicts),
+            language.table_of(verdict.result for verdict in verdicts),
+            models.models_of(outcome.run),
+            list(scope.left_out(outcome.run)),
         )
 
     @property
@@ -105,7 +116,7 @@ def _known(verdict: Verdict) -> str:
 
 def _flakiness(verdict: Verdict) -> str:
     if verdict.entry and verdict.entry.is_flaky:
-        return f"known as flaky: {verdict.known}"
+        return f"known as flaky: {_known(verdict)}"
     if verdict.rerun and verdict.rerun.recurrence is not Recurrence.STEADY:
         return f"{verdict.result.id}: {verdict.rerun.recurrence}, {verdict.rerun.note}"
     return ""
@@ -118,19 +129,8 @@ def device_line(identity: Mapping[str, Any]) -> str:
     return f"{identity['name']} ({', '.join([str(identity.get('chip')), *versions])})"
 
 
-def arguments_to_repeat(run: Run) -> list[str]:
-    """With a test's id, these give it the same device and inputs as in the run."""
-    arguments, selected = run.header["arguments"], run.header["selected"]
-    words = ["--device", arguments["device"] or run.identity.get("name", "cpu")]
-    words += [word for module in arguments["imports"] or () for word in ("--import", module)]
-    words += [word for name in selected["required"] for word in ("--require", name)]
-    words += [f"--level={selected['level']}"] if selected["level"] != "standard" else []
-    words += [f"--seed={selected['seed']}"] if selected["seed"] else []
-    return words + ["--no-fallback"] * selected["no_fallback"]
-
-
-def command_start(run: Run) -> str:
-    """The shell command that repeats a test, up to its id."""
-    flags = run.identity.get("flags", {})
-    variables = [f"{k}={shlex.quote(v)}" for k, v in flags.items() if k != "TRITON_INTERPRET"]
-    return " ".join([*variables, "torch-conform run", shlex.join(arguments_to_repeat(run))])
+def build_line(identity: Mapping[str, Any]) -> str:
+    """Which build of the port it is: each back end's version and checksum, and torch's commit."""
+    commit = str(identity.get("torch_commit") or "")[:12]
+    builds = {**identity.get("back_ends", {}), "torch commit": commit}
+    return ", ".join(f"{name} {build}" for name, build in builds.items() if build)

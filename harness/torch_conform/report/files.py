@@ -3,22 +3,23 @@
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from torch_conform.report import html, junit, markdown, results_json
+from torch_conform.report import junit, markdown, results_json
 from torch_conform.report.digest import Digest
+from torch_conform.report.page import run_page
 from torch_conform.results.journal import cannot_save
 
-REPORTS: dict[str, Callable[[Digest], Iterator[str]]] = {
-    "results.json": results_json.render,
-    "junit.xml": junit.render,
-    "report.html": html.render,
-    "summary.md": markdown.render,
+REPORTS: dict[str, Callable[[Digest, Path], Iterator[str]]] = {
+    "results.json": lambda digest, folder: results_json.render(digest),
+    "junit.xml": lambda digest, folder: junit.render(digest),
+    "report.html": run_page.render,
+    "summary.md": lambda digest, folder: markdown.render(digest),
 }
 
 
 def write_reports(digest: Digest, folder: Path, check_folder: Callable[[], None]) -> None:
-    """`check_folder` raises once the folder is another run's."""
+    """Writes every report. `check_folder` raises once the folder is another run's."""
     for name, render in REPORTS.items():
-        parts = list(render(digest))  # first, since it can take seconds
+        parts = list(render(digest, folder))  # first, since it can take seconds
         check_folder()
         try:
             replace_file(folder / name, parts)
@@ -27,7 +28,7 @@ def write_reports(digest: Digest, folder: Path, check_folder: Callable[[], None]
 
 
 def replace_file(path: Path, parts: Iterable[str]) -> None:
-    """In one step, so that a reader never finds half of it and an error leaves the old one."""
+    """Replaces a file atomically: no reader finds half of it, and an error leaves the old one."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:

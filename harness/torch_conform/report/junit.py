@@ -34,6 +34,8 @@ def render(digest: Digest) -> Iterator[str]:
     yield "<properties>\n"
     for name, value in outcome.run.identity.items():
         yield f"<property{_attributes(name=name, value=value)}/>\n"
+    for phrase in digest.left_out:
+        yield f"<property{_attributes(name='partial run', value=phrase)}/>\n"
     yield "</properties>\n"
     yield from _testcases(verdicts, digest.worth_showing())
     yield "</testsuite>\n</testsuites>\n"
@@ -47,7 +49,7 @@ def _kind(verdict: Verdict) -> str | None:
 
 
 def _testcases(verdicts: Sequence[Verdict], worth_showing: Iterable[Result]) -> Iterable[str]:
-    """Every test and its status, then messages and stacks for as long as there is room."""
+    """Yields every test with its status, and with messages and stacks while there is room."""
     for length in _MESSAGE_LENGTHS:
         cases = {verdict.result.id: _testcase(verdict, length) for verdict in verdicts}
         if (room := _MOST_BYTES - sum(len(case.encode()) for case in cases.values())) > 0:
@@ -81,7 +83,10 @@ def _testcase(verdict: Verdict, message_length: int, with_detail: bool = False) 
 
 
 def _classname(file: str) -> str:
-    """Jenkins takes what precedes the last dot for a package, and the rest for a class."""
+    """Returns the file's path as a dotted class name.
+
+    Jenkins takes what precedes the last dot for a package, and the rest for a class.
+    """
     return file.removesuffix(".py").strip("/").replace(".", "_").replace("/", ".")
 
 

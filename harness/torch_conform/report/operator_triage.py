@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from torch_conform.results.records import Result, Status
 from torch_conform.results.signature import signature_of
 from torch_conform.results.subjects import DTYPES, Subject, subject_of
+from torch_conform.results.symptoms import has_raised, loses_digits
 
 _ORDINARY = "the inputs are ordinary"
 # What a test's name says of its inputs. A crash leaves nothing else to go by.
@@ -31,6 +32,11 @@ _KINDS = {
     "call_history": "it follows similar calls",
     "aliasing": "its result and operands are written to",
     "strides": "its result's strides are checked",
+    "size_products": "the product of two sizes is large",
+    "races": "calls are queued back to back",
+    "second_derivative": "it is differentiated twice",
+    "forward_derivative": "it is differentiated in forward mode",
+    "invalid_calls": "the call is invalid",
     "other_card": "its card is not the current one",
 }
 # `test_layouts` tries this with every operand, so its passing clears it.
@@ -45,7 +51,7 @@ Failure = tuple[Subject, Result]
 
 
 @dataclass
-class Finding:
+class TriagedOperator:
     op: str
     trigger: str
     problem: str
@@ -53,7 +59,7 @@ class Finding:
     kernels: frozenset[str]  # that all of its failures call
 
 
-def findings(failures: Iterable[Result], passes: Iterable[Result]) -> list[Finding]:
+def findings(failures: Iterable[Result], passes: Iterable[Result]) -> list[TriagedOperator]:
     by_op: dict[str, list[Failure]] = defaultdict(list)
     for failure in failures:
         subject = subject_of(failure.id)
@@ -125,7 +131,7 @@ def _kind(subject: Subject) -> str:
     return _KINDS.get(subject.kind, f"test_{subject.kind} tries it")
 
 
-def _finding(trigger: str, failures: list[Failure], passes: list[Subject]) -> Finding:
+def _finding(trigger: str, failures: list[Failure], passes: list[Subject]) -> TriagedOperator:
     subjects, results = [s for s, _ in failures], [r for _, r in failures]
     kinds = {subject.kind for subject in subjects}
     passes = [subject for subject in passes if subject.kind in kinds]
@@ -137,15 +143,15 @@ def _finding(trigger: str, failures: list[Failure], passes: list[Subject]) -> Fi
     kernels = frozenset.intersection(*called) if called else frozenset()
     # The simplest failure goes first, as the one to reproduce.
     results.sort(key=lambda result: ("-backward]" in result.id, "-float32" not in result.id))
-    return Finding(subjects[0].op, trigger, ", ".join(parts), results, kernels)
+    return TriagedOperator(subjects[0].op, trigger, ", ".join(parts), results, kernels)
 
 
 def _symptom(result: Result) -> str:
     if result.status in _SYMPTOMS:
         return _SYMPTOMS[result.status]
-    if " loses digits: " in result.reason:
+    if loses_digits(result):
         return "imprecise"
-    if re.match(r"\w*(Error|Exception|Warning)\b", result.reason):
+    if has_raised(result):
         return f"raises '{signature_of(result.reason)[:80]}'"
     return "wrong"
 
@@ -160,16 +166,16 @@ def _dtypes(failures: list[Subject], passes: list[Subject]) -> str:
     return f"in {', '.join(name for name in DTYPES if name in failing)}" if failing else ""
 
 
-def _joined_by_kernel(found: Iterable[Finding]) -> list[Finding]:
+def _joined_by_kernel(found: Iterable[TriagedOperator]) -> list[TriagedOperator]:
     """An operator that calls a faulty one's kernel, and fails alike, is no second cause."""
 
-    def plainest_first(finding: Finding) -> tuple[int, bool, int]:
+    def plainest_first(finding: TriagedOperator) -> tuple[int, bool, int]:
         name = finding.op.removeprefix("nn.functional.").partition(".")[0]
         return len(finding.kernels), name not in finding.kernels, -len(finding.failures)
 
-    roots: list[tuple[Finding, list[str]]] = []
+    roots: list[tuple[TriagedOperator, list[str]]] = []
     for finding in sorted(found, key=plainest_first):
-        for root, callers in roots:
+        for root, callers in roots if finding.kernels else ():
             is_alike = finding.trigger in (root.trigger, _ORDINARY) and finding.op != root.op
             if root.kernels and root.kernels <= finding.kernels and is_alike:
                 root.failures += finding.failures

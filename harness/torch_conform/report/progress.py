@@ -80,8 +80,8 @@ def for_this_terminal() -> Progress:
     return ProgressBar() if sys.stdout.isatty() else Progress()
 
 
-class Aside(Progress):
-    """For a command whose standard output is data."""
+class StderrProgress(Progress):
+    """Prints progress on standard error, for a command whose standard output is data."""
 
     def say(self, text: str) -> None:
         print(printable(text), file=sys.stderr)

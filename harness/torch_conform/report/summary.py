@@ -6,8 +6,10 @@ from enum import Enum, auto
 from pathlib import Path
 
 from torch_conform.report.digest import Digest, device_line
+from torch_conform.results import coverage, language
 from torch_conform.results.records import Status
 from torch_conform.results.run import Verdict
+from torch_conform.results.symptoms import CPU_ONLY
 
 _MOST_FAILURES = 40
 _MOST_CAUSES = 15
@@ -26,6 +28,7 @@ class Saved(Enum):
 def failure_line(verdict: Verdict) -> str:
     status, rerun = verdict.result.status, verdict.rerun
     remarks = [*((rerun.recurrence, rerun.note) if rerun else ()), verdict.near_miss]
+    remarks += ["before any use of the device"] * (CPU_ONLY in verdict.result.facts)
     line = f"{status.upper():<7} {verdict.result.id}: {verdict.reason}"
     return f"{line} [{', '.join(filter(None, remarks))}]" if any(remarks) else line
 
@@ -43,10 +46,20 @@ def lines(digest: Digest, folder: Path, saved: Saved = Saved.ALL) -> Iterator[st
     if len(news) > 1:
         causes = [f"{number}. {cause}" for number, cause in enumerate(digest.causes, 1)]
         yield from section("Likely causes", causes, _MOST_CAUSES)
+    for model in digest.models:
+        yield f"\nModel {model}"
+        yield from (f"  {count:>6,}  {text}" for text, count in model.blockers[:_MOST_REASONS])
+        if len(model.blockers) > _MOST_REASONS:
+            yield f"  ... and {len(model.blockers) - _MOST_REASONS:,} more"
     yield ""
     if run.identity:
         yield f"Device: {device_line(run.identity)}"
         yield f"Tests:  {digest.counts}"
+    command = shlex.join(["torch-conform", "coverage", str(folder)])
+    if digest.kernels and saved is Saved.ALL:
+        yield f"Kernels: {coverage.headline(digest.kernels)}; see {command}"
+    if digest.triton_table and saved is Saved.ALL:
+        yield f"Triton: {language.headline(digest.triton_table)}; see {command}"
     yield from _next_steps(digest, folder, saved)
     yield f"{digest.headline}: {outcome.conclusion}"
 

@@ -7,43 +7,50 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from torch_conform.calls import agree, widened
+from torch_conform.calls.float8 import FORMATS
 from torch_conform.device import settings
 from torch_conform.device.adapter import Adapter
-from torch_conform.operators.catalog import Operator
-from torch_conform.operators.families import family_of, products
+from torch_conform.ops.spec import OpSpec
 from torch_conform.options import DeviceChoice, is_file_name
-from torch_conform.oracle.compare import difference
-from torch_conform.oracle.reference import Reference
-from torch_conform.oracle.rounding import widened
-from torch_conform.repro.spelling import tensor_source
+from torch_conform.oracle.compare import Reference, difference
+from torch_conform.repro.definitions import definitions_of
+from torch_conform.repro.source import tensor_source
 
 _MOST_SHOWN = 32
 _SHOWN_OF_MANY = 8
-_MULTIPLY_MATRICES = (products.MATMUL, products.CONVOLUTION, products.ATTENTION, products.DISTANCE)
+#: Those of the standard library that a script may use.
+MODULES = ("base64", "faulthandler", "importlib", "os", "sys", "tempfile", "zlib")
 
 
-def set_up(adapter: Adapter, choice: DeviceChoice, op: Operator) -> Iterator[str]:
-    """Follows `import os, sys, torch`, as far as a line needs them."""
+def set_up(adapter: Adapter, choice: DeviceChoice, op: OpSpec) -> Iterator[str]:
+    """The lines that load the back end and set its flags, as the test run had them."""
     for name, value in adapter.environment.items():
-        if not name.startswith("TRITON"):
+        if op.is_triton or not name.startswith("TRITON"):
             yield f"os.environ.setdefault({name!r}, {value!r})"
-    for module in (*choice.imports, *adapter.imports):
+    for module in dict.fromkeys((*choice.imports, *adapter.imports, *op.imports)):
         if is_file_name(module):
             yield f"sys.path.append({str(Path(module).parent)!r})"
-            yield f"importlib.import_module({Path(module).stem!r})"
+            yield f"{_bound_name(module)}importlib.import_module({Path(module).stem!r})"
         else:
             yield f"import {module}"
     yield from adapter.script_lines
-    if family_of(op) in _MULTIPLY_MATRICES:
+    if op.family and op.family.multiplies_matrices:
         shared = settings.REDUCED_PRECISION if adapter.device_type == "cuda" else []
         if names := [flag.name for flag in (*shared, *adapter.precision_flags()) if flag.read()]:
             yield " = ".join([*names, "False"])
+    if op.is_program and not (op.is_snippet or op.is_triton):
+        yield from dict.fromkeys(definitions_of(op.function))
+
+
+def _bound_name(file: str) -> str:
+    """A custom operator's call may go through the module's name."""
+    return f"{Path(file).stem} = " if Path(file).stem.isidentifier() else ""
 
 
 def imports_for(lines: list[str]) -> str:
-    modules = ("base64", "faulthandler", "importlib", "os", "sys", "zlib")
     text = "\n".join(lines)
-    used = [name for name in modules if any(f"{at}{name}." in f"\n{text}" for at in "\n (")]
+    used = [name for name in MODULES if any(f"{at}{name}." in f"\n{text}" for at in "\n (")]
     return f"import {', '.join([*used, 'torch'])}"
 
 
@@ -62,9 +69,12 @@ def check(expression: str, actual: Tensor, wanted: Reference) -> list[str]:
     # Room for the rounding of what is written here, if the error leaves any.
     allowed = min(2 * largest, (largest + error) / 2)
     is_exact = not allowed and difference(wanted.value.to(got.dtype), wanted) is None
-    expected = wanted.value.to(got.dtype) if is_exact else wanted.value
+    is_float8 = got.dtype in FORMATS  # which `assert_close` cannot compare
+    expected = (
+        wanted.value.to(torch.float32 if is_float8 else got.dtype) if is_exact else wanted.value
+    )
     return [
-        f"actual = {source}.detach().cpu(){selection}",
+        f"actual = {source}.detach().cpu(){'.float()' * is_float8}{selection}",
         f"expected = {tensor_source(expected)}",
         _PRINT,
         f"torch.testing.assert_close(actual, expected, rtol=0, atol={allowed:.3g}, equal_nan=True"
@@ -92,7 +102,7 @@ def _shown(actual: Tensor, wanted: Reference) -> tuple[str, Tensor, Reference]:
 
 def _errors(got: Tensor, wanted: Reference) -> Tensor:
     wide, value = widened(got), wanted.value
-    is_same = (wide == value) | (wide.isnan() & value.isnan())
+    is_same = agree(wide, value)
     if not (wide.is_floating_point() or wide.is_complex()):
         return torch.where(is_same, 0.0, math.inf)
     return (wide - value).abs().nan_to_num(math.inf, math.inf).masked_fill(is_same, 0)

@@ -1,4 +1,4 @@
-"""Finds the known failures that have rotted."""
+"""Finds the known failures that are out of date."""
 
 import os
 from collections import Counter
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from torch_conform.errors import did_you_mean
 from torch_conform.results.known import KnownFailure, Supported
+from torch_conform.results.moves import current_id
 from torch_conform.results.patterns import matches_id
 from torch_conform.results.records import Status
 from torch_conform.results.run import Run, Verdict
@@ -58,12 +59,7 @@ def _unknown_operators(run: Run, verdicts: Sequence[Verdict]) -> Iterator[Stale]
 
 def _is_narrowed(run: Run) -> bool:
     selected = run.header["selected"]
-    return (
-        selected["level"] == "smoke"
-        or any(selected[key] for key in ("ops", "dtypes", "pytest_arguments", "shard"))
-        or any(selected["files"].values())
-        or run.plan.keys() != selected["files"].keys()
-    )
+    return run.is_a_sample or bool(selected["ops"]) or run.plan.keys() != selected["files"].keys()
 
 
 def _would_have_met(run: Run, pattern: str) -> bool:
@@ -76,14 +72,18 @@ def _would_have_met(run: Run, pattern: str) -> bool:
     # A pattern may give the whole path of one of the run's files, or a roundabout one.
     spelt_otherwise = os.path.relpath(Path(run.header["directory"], file), run.header["directory"])
     return "*" not in file and (
-        spelt_otherwise in run.files or any(matches_id(file, each) for each in run.files)
+        current_id(spelt_otherwise) in run.files
+        or any(matches_id(file, each) for each in run.files)
     )
 
 
 def _unmatched_upstream(
     entries: Sequence[KnownFailure], used: set[str], verdicts: Sequence[Verdict], run: Run
 ) -> Iterator[Stale]:
-    """These name no file, so only those of a class that ran can be judged."""
+    """Yields the entries of disabled-tests lists that match no test.
+
+    They name no file, so only those of a class that ran can be judged.
+    """
     upstream = [entry for entry in entries if entry.upstream]
     if not upstream or _is_narrowed(run):
         return

@@ -11,7 +11,7 @@ from torch_conform.errors import unknown
 from torch_conform.results.patterns import matches
 
 VERSIONS = ("torch", "triton", "python")
-PATTERNS = ("chip", "driver")
+PATTERNS = ("chip", "driver", "compile_backend")
 KEYS = (*VERSIONS, *PATTERNS, "isa")
 #: What `isa` may name. The last two stand for any instructions that compute in that dtype.
 INSTRUCTION_SETS = ("avx2", "avx512", "amx", "neon", "sve", "bf16", "fp16")
@@ -47,12 +47,12 @@ def mistake_in(key: str, wanted: str) -> str | None:
 
 
 def can_hold(key: str, wanted: str) -> bool:
-    """False for a range with nothing in it, such as '>=2.14,<2.11' or '==2.9,==2.11'."""
+    """Whether any device could meet the condition. None meets '>=2.14,<2.11' or '==2.9,==2.11'."""
     return key not in VERSIONS or any(_is_in_range(v, wanted) for v in _versions_near(wanted))
 
 
 def _instruction_sets(wanted: str) -> Iterator[tuple[str, bool]]:
-    """'avx2, not avx512' needs the first and rules out the second."""
+    """Yields each named set and whether it is needed: 'avx2, not avx512' rules out the second."""
     for term in map(str.strip, wanted.lower().replace("-", "").split(",")):
         yield term.removeprefix("not ").strip(), not term.startswith("not ")
 
@@ -62,7 +62,7 @@ def _is_in_range(version: Version, wanted: str) -> bool:
 
 
 def _fulfils(version: Version, specifier: Specifier) -> bool:
-    """A version is compared in as much detail as the specifier gives.
+    """Whether the version meets the specifier, compared in as much detail as the specifier gives.
 
     So a vendor's '2.13.0a0+git1234' counts as 2.13.0 unless it is spelt out, and 3.11.7 is ==3.11.
     """
@@ -77,7 +77,7 @@ def _fulfils(version: Version, specifier: Specifier) -> bool:
 
 
 def _versions_near(wanted: str) -> Iterator[Version]:
-    """If any version is in the range, one of these is."""
+    """Yields versions near the range's limits. If any version is in the range, one of these is."""
     yield Version("0")
     for specifier in SpecifierSet(wanted):
         with suppress(InvalidVersion):

@@ -14,17 +14,17 @@ from typing import Any
 
 from torch_conform.errors import UsageError
 from torch_conform.results.known import Known, KnownFailure
+from torch_conform.results.moves import on_device
 from torch_conform.results.records import Status
 from torch_conform.results.subjects import DTYPES
 from torch_conform.results.text import first_line
 
 # The class follows its module, and may have dots of its own.
-_NAME = re.compile(r"(\S.*?)\s+\((?:[a-z_]\w*\.)*(\w[^\s()]*)\)")
+_NAME = re.compile(r"(\S.*?)(?<!\s)\s+\((?:[a-z_]\w*\.)*(\w[^\s()]*)\)")
 _DTYPE_SUFFIX = re.compile(f"_(?:{'|'.join(DTYPES)}|complex32)$")
 _PLATFORMS = {"linux": "linux", "mac": "darwin", "macos": "darwin", "win": "win", "windows": "win"}
 _MODES = {"dynamo_wrapped": "dynamo"} | {m: m for m in ("asan", "dynamo", "inductor", "slow")}
 _DEVICE_TAGS = ("rocm", "xpu", "910a", "a2")
-_IN_TREE_DEVICES = ("cpu", "cuda", "xpu", "mps", "hpu", "xla", "lazy", "mtia")
 _MOST_SHOWN = 10
 
 
@@ -53,7 +53,7 @@ def parse(text: str, source: str) -> Known:
 
 
 def _pairs(text: str, source: str) -> list[tuple[str, Any]]:
-    """A name may be there twice, with different tags."""
+    """Parses the list into pairs, since a name may be there twice with different tags."""
     try:
         document = json.loads(text, object_pairs_hook=tuple)
     except json.JSONDecodeError as error:
@@ -84,7 +84,7 @@ def _is_this_host(tag: str) -> bool:
 
 
 def _entry(names: list[str], reason: str, tags: list[str], source: str) -> KnownFailure:
-    """Any one tag that holds disables the test, and so does having none."""
+    """Returns the known failure that skips these tests where any tag holds, or if there is none."""
     conditions = {}
     if tags and not any(map(_is_this_host, tags)):
         conditions["tags"] = ",".join(tags)
@@ -103,7 +103,7 @@ def _note(source: str, items: list[str], what: str) -> str:
 
 
 class NameIndex:
-    """Matches as PyTorch does: a class by its start, and a test with or without its dtype."""
+    """Finds a test's entries as PyTorch does: by its class's start, with or without its dtype."""
 
     def __init__(self, entries: Iterable[KnownFailure], device_type: str) -> None:
         self._device_type = device_type
@@ -114,10 +114,10 @@ class NameIndex:
                 self._by_test[test].append((owner, pattern, entry))
 
     def on_this_device(self, name: str) -> str:
-        if self._device_type in _IN_TREE_DEVICES:
-            return name
         device = self._device_type
-        return name.replace("PRIVATEUSE1", device.upper()).replace("_privateuse1", f"_{device}")
+        if on_device("PRIVATEUSE1", device) == "PRIVATEUSE1":
+            return name
+        return on_device(name, device).replace("_privateuse1", f"_{device}")
 
     def find(self, test_id: str) -> list[tuple[str, KnownFailure]]:
         if not self._by_test or test_id.count("::") < 2:

@@ -1,6 +1,5 @@
 """What the known failures say of each test, on one device and one day."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -8,30 +7,22 @@ from typing import Any
 from torch_conform.options import LEVELS
 from torch_conform.results.disabled_tests import NameIndex
 from torch_conform.results.known import Known, KnownFailure
-from torch_conform.results.patterns import PatternIndex
-from torch_conform.results.records import Result, Status
-from torch_conform.results.subjects import DTYPES, missing_kernel, subject_of
+from torch_conform.results.moves import on_device
+from torch_conform.results.patterns import PatternIndex, spellings_in
+from torch_conform.results.records import CaseResult, Result, Status
+from torch_conform.results.subjects import DTYPES, missing_kernel, operators_for, subject_of
 
 _UNDECLARED = KnownFailure(
     (), (Status.UNSUPPORTED,), "needs an operator that is not declared as supported", {}, ""
 )
-_NOT_OF_THE_NAME = re.compile(
-    r"^\w+::_*(native_)?|(_dense)?_(backward|forward|overrideable|with_indices).*|_$"
-)
-# The operators that need a kernel of another name.
-_CALLERS = {
-    "convolution": "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d",
-    "addmm": "linear",
-    "mm": "linear matmul",
-    "bmm": "matmul",
-    "log_softmax": "cross_entropy",
-    "nll_loss": "cross_entropy",
-    "threshold": "relu",
-}
 
 
 class Expectations:
-    def __init__(self, known: Known, identity: Mapping[str, Any], level: str, today: str) -> None:
+    def __init__(
+        self, known: Known, identity: Mapping[str, Any], level: str, today: str, directory: str = ""
+    ) -> None:
+        """`directory` is the one that the tests' ids are relative to."""
+        self._device_type = identity.get("type", "")
         self.today = today
         self._supported = known.supported
         #: Those whose conditions hold, expired or not.
@@ -41,14 +32,18 @@ class Expectations:
             if entry.applies_to(identity) and LEVELS.index(entry.level) <= LEVELS.index(level)
         ]
         self._ours = PatternIndex(
-            (pattern, e) for e in self.entries if not e.upstream for pattern in e.patterns
+            (spelling, (pattern, entry))
+            for entry in self.entries
+            for pattern in (() if entry.upstream else entry.patterns)
+            for spelling in spellings_in(directory, on_device(pattern, self._device_type))
         )
         upstream = (entry for entry in self.entries if entry.upstream)
-        self.upstream = NameIndex(upstream, identity.get("type", ""))
+        self.upstream = NameIndex(upstream, self._device_type)
 
     def naming(self, test_id: str) -> list[tuple[str, KnownFailure]]:
         """Each pattern that matches the id, with its entry."""
-        return self._ours.find(test_id) + self.upstream.find(test_id)
+        ours = self._ours.find(on_device(test_id, self._device_type))
+        return [named for _, named in ours] + self.upstream.find(test_id)
 
     def _in_force(self, test_id: str) -> list[KnownFailure]:
         return [entry for _, entry in self.naming(test_id) if not entry.has_expired(self.today)]
@@ -73,17 +68,28 @@ class Expectations:
         return None if self._unexplained(result) else self._describing(result)
 
     def _describing(self, failure: Result) -> KnownFailure | None:
-        found = next((e for e in self._in_force(failure.id) if e.describes(failure)), None)
+        found = next((e for e in self._in_force(failure.id) if e.describes_any(failure)), None)
         return found or (_UNDECLARED if self._lacks_an_undeclared_operator(failure) else None)
 
     def _unexplained(self, failure: Result) -> list[str]:
         """Of a test that failed in several ways, the further reasons that no entry has."""
         entries = [entry for entry in self._in_force(failure.id) if not entry.never_runs]
-        return [
+        return [case.reason for case in self.unexplained_cases(failure)] + [
             reason
             for reason in failure.other_failures
             if not any(entry.matches_reason(reason) or entry.quotes(reason) for entry in entries)
             and not self._lacks_an_undeclared_operator(replace(failure, reason=reason))
+        ]
+
+    def unexplained_cases(self, failure: Result) -> list[CaseResult]:
+        """The failed cases of an operator's test that no entry excuses."""
+        entries, cases = self._in_force(failure.id), failure.failed_cases
+        recorded = [case for case in cases if any(e.stands_for_others(case) for e in entries)]
+        return [
+            case
+            for case in cases
+            if not any(entry.describes_case(case) for entry in entries)
+            and not any(_could_hide(first, case) for first in recorded)
         ]
 
     def near_miss(self, failure: Result) -> str:
@@ -101,7 +107,12 @@ class Expectations:
         kernel = missing_kernel(result.reason) if result.status is Status.UNSUPPORTED else None
         if not kernel or "::" not in kernel or not self._supported.ops or subject_of(result.id):
             return False
-        name = _NOT_OF_THE_NAME.sub("", kernel)
-        names = [re.sub(r"^(linalg|fft|special)_", r"\1.", name), *_CALLERS.get(name, "").split()]
-        spellings = (f"{at}{name}" for name in names for at in ("", "nn.functional."))
-        return not any(map(self._supported.has_op, spellings))
+        return not any(map(self._supported.has_op, operators_for(kernel)))
+
+
+def _could_hide(recorded: CaseResult, other: CaseResult) -> bool:
+    """Whether the other case may be the recorded defect again, and so nothing new."""
+    is_no_worse = (
+        recorded.status in (Status.FAIL, other.status) and recorded.is_slight <= other.is_slight
+    )
+    return is_no_worse and recorded.is_shared <= other.is_shared

@@ -1,10 +1,11 @@
 """What the running test tells the runner, whether it passes or not."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 from torch_conform.results.fallbacks import FELL_BACK, Fallbacks
+from torch_conform.results.symptoms import TIMES_THE_BOUND
 
 _MOST_ERRORS = 8
 
@@ -33,6 +34,19 @@ def label(text: str) -> None:
         labels.append(text)
 
 
+def record_loosened(text: str) -> None:
+    """A label that says that an adapter's looser bound was needed."""
+    label(text)
+    _facts["loosened"] = sorted({*_facts.get("loosened", ()), text})
+
+
+def record_cases(matched: int, unchecked: Mapping[str, int]) -> None:
+    """Keeps how many of a test's cases were right and, by reason, how many had no verdict."""
+    _facts["matched_cases"] = matched
+    if unchecked:
+        _facts["unchecked_cases"] = dict(unchecked)
+
+
 def record_fallbacks(fallbacks: Fallbacks) -> None:
     for operator, dtypes in fallbacks.items():
         known = _facts.setdefault("fallbacks", {})
@@ -47,6 +61,13 @@ def fallbacks() -> Fallbacks:
 def record_bound_used(share: float) -> None:
     """Keeps the largest share of an error bound that any comparison in the test used."""
     _facts["bound_used"] = max(_facts.get("bound_used", 0.0), float(f"{share:.3g}"))
+
+
+def record_times_the_bound(times: float) -> None:
+    """Keeps how far past its bound the error is that the test now fails with; 0 for no number."""
+    _facts.pop(TIMES_THE_BOUND, None)
+    if times:
+        _facts[TIMES_THE_BOUND] = float(f"{times:.3g}")
 
 
 def wants_errors() -> bool:

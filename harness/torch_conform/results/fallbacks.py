@@ -28,13 +28,13 @@ class Total(NamedTuple):
 
 
 def operator_in(text: str) -> str | None:
-    """Such as 'aten::add', without its overload."""
+    """Returns the operator that the text names, such as 'aten::add', without its overload."""
     named = re.search(r"\w+::\w+", text)
     return named[0] if named else None
 
 
 def fallbacks_of(result: Result) -> Fallbacks:
-    """Results of the first release have only labels."""
+    """Returns the result's fallbacks. Results of the first release have them only as labels."""
     if "fallbacks" in result.facts:
         return dict(result.facts["fallbacks"])
     labels = (text for text in result.facts.get("labels", ()) if text.endswith(FELL_BACK))
@@ -50,7 +50,7 @@ def listed(fallbacks: Fallbacks) -> str:
 
 
 def totals(results: Iterable[Result]) -> list[Total]:
-    """A port's to-do list: the operator that most tests meet comes first."""
+    """Sums up the fallbacks by operator. The one that most tests meet comes first."""
     tests: Counter[str] = Counter()
     dtypes: dict[str, set[str]] = defaultdict(set)
     for result in results:

@@ -7,8 +7,9 @@ from typing import Any
 from typing_extensions import Self
 
 from torch_conform.results.conditions import holds
+from torch_conform.results.differences import difference_in
 from torch_conform.results.patterns import matches
-from torch_conform.results.records import FAILURES, Result, Status
+from torch_conform.results.records import FAILURES, SLIGHT, WRAPPED, CaseResult, Result, Status
 from torch_conform.results.signature import has_signature, signature_of
 
 FLAKY = "flaky"
@@ -29,6 +30,9 @@ class KnownFailure:
     level: str = "smoke"  # the lowest at which it counts
     #: From a disabled-tests file: each pattern is `Class::test`, matched as PyTorch does.
     upstream: bool = False
+    cases: tuple[str, ...] = ()  # patterns for the only cases of an operator's test that it excuses
+    #: The greatest difference between values that it excuses, or 0 for any.
+    max_difference: float = 0.0
 
     @property
     def is_flaky(self) -> bool:
@@ -46,9 +50,28 @@ class KnownFailure:
 
     def describes(self, failure: Result) -> bool:
         statuses = set(self.statuses) - {FLAKY} or {Status.FAIL}
+        if Status.FAIL in statuses and failure.reason.startswith(WRAPPED):
+            statuses.add(Status.UNSUPPORTED)  # which the first release could not see inside it
         return failure.status in statuses and self.matches_reason(failure.reason)
 
+    def describes_any(self, failure: Result) -> bool:
+        """Whether it describes the failure or, if the test has several, one of its cases."""
+        cases = failure.failed_cases if failure.status is not Status.CRASH else ()
+        return any(map(self.describes_case, cases)) if cases else self.describes(failure)
+
+    def describes_case(self, case: CaseResult) -> bool:
+        names = [case.name, *[case.name + SLIGHT] * case.is_slight]
+        is_named = not self.cases or any(matches(each, x) for each in self.cases for x in names)
+        return is_named and self.describes(Result("", Status(case.status), case.reason))
+
+    def stands_for_others(self, case: CaseResult) -> bool:
+        """Whether the first release's `accept` wrote it for this case, and saw none of the rest."""
+        is_as_written = not self.cases and signature_of(case.reason) in self.signatures
+        return is_as_written and self.describes_case(case)
+
     def matches_reason(self, reason: str) -> bool:
+        if self.max_difference and difference_in(reason) > self.max_difference:
+            return False
         return not self.signatures or any(has_signature(reason, s) for s in self.signatures)
 
     def quotes(self, reason: str) -> bool:

@@ -25,6 +25,8 @@ def entry_text(entry: KnownFailure, comment: str) -> str:
     lines = ["[[known]]", comment]
     lines += [_assignment("pattern", entry.patterns), _assignment("status", entry.statuses)]
     lines += [_assignment("signature", entry.signatures)] if entry.signatures else []
+    lines += [_assignment("cases", entry.cases)] if entry.cases else []
+    lines += [f"max_difference = {entry.max_difference!r}"] if entry.max_difference else []
     texts = {"reason": entry.reason, "link": entry.link, "owner": entry.owner}
     lines += [f"{key} = {quoted(text)}" for key, text in texts.items() if text]
     lines += [f"expires = {entry.expires}"] if entry.expires else []

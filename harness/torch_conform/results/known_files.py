@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import sys
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from datetime import date
@@ -30,11 +31,30 @@ _LONG_KEY = re.compile(r"^(?:[^.\n]*\.){100}", re.MULTILINE)
 _TEXT_OR_COMMENT = re.compile(
     r"""("{3}|'{3})[\s\S]*?(?:\1|\Z)|"[^"\\\n]*(?:\\.[^"\\\n]*)*"?|'[^'\n]*'?|#.*"""
 )
-_KEYS = ("pattern", "status", "reason", "signature", "link", "owner", "expires", "level")
+_KEYS = (
+    *("pattern", "status", "reason", "signature", "cases", "max_difference"),
+    *("link", "owner", "expires", "level"),
+)
 
 
 def load(paths: Iterable[Path | str]) -> Known:
-    return sum((parse(read(user_path(path)), str(path)) for path in paths), Known())
+    return parse_all(pair for path in paths for pair in with_includes(path))
+
+
+def parse_all(files: Iterable[tuple[str, str]]) -> Known:
+    """Joins files that are given as their paths and texts. One that comes twice counts once."""
+    return sum((parse(text, source) for source, text in dict(files).items()), Known())
+
+
+def with_includes(path: Path | str, within: tuple[Path, ...] = ()) -> list[tuple[str, str]]:
+    """The path and the text of the file, and of each file that it includes."""
+    text = read(file := user_path(path))
+    if file.resolve() in within:
+        raise UsageError(f"{path} includes itself")
+    files = [(str(path), text)]
+    for name in () if is_json(text, str(path)) else _document(text, str(path)).texts("include"):
+        files += with_includes(file.parent / name, (*within, file.resolve()))
+    return files
 
 
 def read(path: Path) -> str:
@@ -58,7 +78,7 @@ def is_json(text: str, source: str) -> bool:
 def parse(text: str, source: str) -> Known:
     if is_json(text, source):
         return disabled_tests.parse(text, source)
-    document = _Table(_toml(text, source), source, ("format", "device", "known", "supported"))
+    document = _document(text, source)
     if (version := document.values.get("format", FORMAT)) != FORMAT:
         raise document.error(f"format {_shown(version)}; this version reads `format = {FORMAT}`")
     tables, supported = document.values.get("known", []), document.values.get("supported", {})
@@ -79,6 +99,11 @@ def parse(text: str, source: str) -> Known:
         ),
         devices=((source, document.texts("device")),) * ("device" in document.values),
     )
+
+
+def _document(text: str, source: str) -> "_Table":
+    keys = ("format", "device", "include", "known", "supported")
+    return _Table(_toml(text, source), source, keys)
 
 
 def _futile(entry: KnownFailure) -> Iterator[str]:
@@ -159,6 +184,8 @@ def _entry(table: _Table) -> KnownFailure:
         conditions=_conditions(table),
         source=table.place,
         signatures=table.texts("signature"),
+        cases=table.texts("cases"),
+        max_difference=_max_difference(table),
         link=table.text("link"),
         owner=table.text("owner"),
         expires=_expiry(table),
@@ -172,6 +199,13 @@ def _conditions(table: _Table) -> dict[str, str]:
         if mistake := conditions.mistake_in(key, wanted):
             raise table.error(first_line(mistake))
     return found
+
+
+def _max_difference(table: _Table) -> float:
+    given = table.values.get("max_difference")
+    if given is not None and not (type(given) in (int, float) and 0 < given < sys.float_info.max):
+        raise table.error(f"max_difference = {_shown(given)} should be a number above 0")
+    return float(given or 0)
 
 
 def _expiry(table: _Table) -> str:

@@ -14,7 +14,7 @@ from torch_conform.results.text import first_line
 
 
 def differences(first: Mapping[str, Any], second: Mapping[str, Any]) -> str:
-    """Such as "torch is '2.13.0', not '2.12.1'", or nothing."""
+    """Says how the two differ, as in "torch is '2.13.0', not '2.12.1'". Empty if they do not."""
     return "; ".join(first_line(text) for text in each_difference(first, second))
 
 
@@ -50,9 +50,9 @@ def merge(folders: list[Path], out: Path) -> Journal:
     for file in runs[0].files:
         plans = [run.plan[file] for run in runs]
         names = sorted(name for plan in plans for name in plan.names)
-        journal.add(
-            "plan", file=file, names=names, digest=plans[0].digest, sources=plans[0].sources
-        )
+        calls = {name: count for plan in plans for name, count in plan.calls.items()}
+        joined = {"names": names, "calls": calls, "over_budget": sum(p.over_budget for p in plans)}
+        journal.add("plan", file=file, **vars(plans[0]) | joined)
     # Every shard reports a file's faults. The first that is recorded stands, so failures go first.
     results = [result for run in runs for result in run.results.values()]
     for result in sorted(results, key=lambda result: result.status not in FAILURES):
@@ -93,7 +93,7 @@ def _check_alike(shards: list[tuple[Path, Run]]) -> None:
 
 
 def _code(run: Run) -> dict[str, list[str]]:
-    """Without folders, which may differ from one machine to the next."""
+    """Returns the checksums of the user's files by name. Folders may differ between machines."""
     checksums = defaultdict(set)
     for plan in run.plan.values():
         for name, checksum in plan.sources.items():
@@ -114,7 +114,7 @@ _MUST_AGREE: dict[str, Callable[[Run], Mapping[str, Any]]] = {
 
 
 def _excuses(known: Known) -> dict[str, list[str]]:
-    """By pattern, all that can change a verdict."""
+    """Returns, for each pattern of the known failures, all that can change a verdict."""
     excuses = defaultdict(set)
     for entry in known.entries:
         terms = [*sorted(entry.statuses), *sorted(entry.signatures), entry.level, entry.expires]

@@ -1,4 +1,4 @@
-"""What a whole run amounts to."""
+"""Judges a whole run, from the verdicts on its tests."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from torch_conform.results.text import counted
 
 @dataclass(frozen=True)
 class Outcome:
-    """All that the reports are made from."""
+    """A judged run, which holds all that the reports are made from."""
 
     run: Run
     verdicts: list[Verdict]

@@ -1,7 +1,7 @@
 """The records that travel from workers, through the journal, to the reports."""
 
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from typing_extensions import Self
 
@@ -22,6 +22,26 @@ class Status(StrEnum):
 FAILURES = (Status.FAIL, Status.UNSUPPORTED, Status.CRASH, Status.TIMEOUT)
 #: Begins the reason of a test that has no verdict, though the run came to it.
 NO_REFERENCE = "the reference on the CPU failed, which says nothing of the device"
+#: Begins the reason of an error that PyTorch's test base has wrapped in another.
+WRAPPED = "Exception: "
+#: Begins the id of a capability that the device must have, and lacks.
+CAPABILITY = "capability::"
+#: A pattern for cases may end with this, to name only those that lose digits.
+SLIGHT = " (loses digits)"
+#: `repro` names a folder in this variable, where an operator's test then saves each case.
+CASES_VARIABLE = "TORCH_CONFORM_CASES"
+
+
+class CaseResult(NamedTuple):
+    """One failed case of an operator's test."""
+
+    number: int  # in the order in which the cases were tried
+    name: str
+    pattern: str  # for the names of the cases that it stands for
+    status: Status
+    reason: str
+    is_slight: bool  # it only loses digits
+    is_shared: bool  # torch's own CPU kernel is wrong here too
 
 
 class Recurrence(StrEnum):
@@ -47,6 +67,11 @@ class Result:
     def other_failures(self) -> list[str]:
         """Further reasons, each to be excused by itself: of subtests, tear-downs or threads."""
         return list(self.facts.get("other_failures", ()))
+
+    @property
+    def failed_cases(self) -> list[CaseResult]:
+        """Of an operator's test, with the one that `reason` describes first."""
+        return [CaseResult(**case) for case in self.facts.get("failed_cases", ())]
 
     def also_failing(self, later: "Result") -> "Result":
         """With the new reasons of a later fault of the same file. Itself, if there are none."""
@@ -83,3 +108,8 @@ class Needs:
 
 def file_of(test_id: str) -> str:
     return test_id.partition("::")[0]
+
+
+def function_of(test_id: str) -> str:
+    """The id without its parameters."""
+    return test_id.partition("[")[0]

@@ -1,6 +1,6 @@
 """A run, as its journal's events build it up, and the verdicts that follow from it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,12 +19,18 @@ class FilePlan:
     digest: str  # of the names in all shards
     #: The checksum of a user's file, and of each module of theirs that it imports.
     sources: dict[str, str]
+    #: For a recording: by each test's name, how often the program made its call.
+    calls: dict[str, int] = field(default_factory=dict)
+    #: How many of its tests `--budget` left out.
+    over_budget: int = 0
 
 
 @dataclass(frozen=True)
 class Rerun:
     recurrence: Recurrence
     note: str = ""
+    #: The names of the tests of its file after which it was seen to fail again.
+    after: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,7 @@ class Verdict:
 
     @property
     def is_news(self) -> bool:
-        """Unexpected, and not merely missing."""
+        """Whether the result is unexpected, and not merely missing."""
         return not self.expected and self.result.status is not Status.NOT_RUN
 
     @property
@@ -88,14 +94,19 @@ class Run:
                 self.judge_by(Known.from_json(event))
             case "plan":
                 self.plan[event["file"]] = FilePlan(
-                    event["names"], event["digest"], event.get("sources", {})
+                    event["names"],
+                    event["digest"],
+                    event.get("sources", {}),
+                    event.get("calls", {}),
+                    event.get("over_budget", 0),
                 )
             case "result":
                 result = Result.from_json(event["result"])
                 first = self.results.get(result.id)
                 self.results[result.id] = first.also_failing(result) if first else result
             case "rerun":
-                self.reruns[event["id"]] = Rerun(Recurrence(event["recurrence"]), event["note"])
+                recurrence, after = Recurrence(event["recurrence"]), tuple(event.get("after", ()))
+                self.reruns[event["id"]] = Rerun(recurrence, event["note"], after)
             case "note":
                 self.notes += [event["text"]] if event["text"] not in self.notes else []
             case "stop":
@@ -108,14 +119,44 @@ class Run:
         return Run(**{name: copy(value) for name, value in vars(self).items()})
 
     def judge_by(self, known: Known) -> None:
-        """As of the day on which the run began, so that its verdicts never change."""
+        """Sets the known failures by which results are judged.
+
+        They apply as of the day on which the run began, so that its verdicts never change.
+        """
         level, day = self.header["selected"]["level"], self.header["started"][:10]
         self.known = known
-        self.expectations = Expectations(known, self.identity, level, day)
+        self.expectations = Expectations(
+            known, self.identity, level, day, self.header.get("directory", "")
+        )
 
     @property
     def files(self) -> list[str]:
         return list(self.header["selected"]["files"])
+
+    @property
+    def is_a_sample(self) -> bool:
+        """Whether it may lack some tests of an operator, or of a test function, that it has."""
+        selected = self.header["selected"]
+        return (
+            selected["level"] == "smoke"
+            or any(selected.get(key) for key in ("dtypes", "pytest_arguments", "shard", "budget"))
+            or any(selected["files"].values())
+        )
+
+    @property
+    def recordings(self) -> list[str]:
+        """The files that hold a model's calls."""
+        return [file for file in self.files if file in self.plan and self.plan[file].calls]
+
+    def entries_about(self, verdict: Verdict) -> list[KnownFailure]:
+        """The known failures that explain a result, or else those that name its test."""
+        result, first = verdict.result, [verdict.entry] if verdict.entry else []
+        if result.status is Status.PASS:
+            return first
+        named = [entry for _, entry in self.expectations.naming(result.id)]
+        if verdict.entry:
+            return first + [entry for entry in named if entry.describes_any(result)]
+        return named
 
     def verdict_on(self, result: Result) -> Verdict:
         if result.status in (Status.SKIP, Status.NOT_RUN):
@@ -127,7 +168,7 @@ class Run:
         return Verdict(result, expected, known, self.reruns.get(result.id), entry, near_miss)
 
     def verdicts(self) -> Iterator[Verdict]:
-        """One for each planned test, and for each file or capability that is at fault."""
+        """Yields a verdict for each planned test, and for each file or capability at fault."""
         files = dict.fromkeys(self.files)
         missing = self.ending.message.partition("\n")[0] if self.ending else "the run ended first"
         for result in self.results.values():

@@ -5,7 +5,7 @@ import re
 from torch_conform.results.patterns import matches
 
 _LONGEST = 160
-_DETAILS = re.compile(r"; worst at .*| Did you mean.*")
+_DETAILS = re.compile(r"; worst at .*| Did you mean.*|; Exception: Caused by .*")
 _VARYING = re.compile(
     r"""
     (?<![\w.])(?:[\w.~-]*/)+[\w.-]+\.\w+(?::\d+)? | (?<![\w.])(?:/[\w.-]+){2,}  # a path

@@ -38,7 +38,7 @@ def is_the_users(path: Path) -> bool:
 
 
 def with_their_imports(paths: Collection[Path], ignored: Container[str] = ("torch",)) -> set[Path]:
-    """And the user's modules that their source names, even in a function that has not run yet.
+    """Returns the paths and the user's modules that they import, even inside a function.
 
     `ignored` packages count as part of the build. In a source tree they would take long to read.
     """
@@ -69,7 +69,7 @@ def _may_import(path: Path, ignored: Container[str]) -> Iterator[Path]:
 
 
 def _names_imported_by(node: ast.AST) -> list[tuple[int, str]]:
-    """Each with its count of leading dots."""
+    """Returns the modules that the node imports, each with its count of leading dots."""
     match node:
         case ast.Import(names=names):
             return [(0, each.name) for each in names]
@@ -81,6 +81,6 @@ def _names_imported_by(node: ast.AST) -> list[tuple[int, str]]:
 
 
 def checksums(names: Iterable[str], directory: Path) -> dict[str, str]:
-    """A file that is not there has none."""
+    """Returns the checksum of each of the named files that exists."""
     paths = {name: directory / name for name in names}
     return {name: f"{zlib.crc32(p.read_bytes()):08x}" for name, p in paths.items() if p.is_file()}

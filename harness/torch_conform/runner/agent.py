@@ -1,4 +1,4 @@
-"""The part of a cluster run that lives in a Dask worker: a `Machine`, worked from afar."""
+"""The part of a cluster run that lives in a Dask worker, and drives a `Machine` there."""
 
 import shutil
 import tempfile
@@ -31,7 +31,7 @@ class Opened:
 
 @dataclass(frozen=True)
 class Ended:
-    """The last item of a call."""
+    """Marks the end of the items that a remote call yields, with its error if it raised one."""
 
     error: BaseException | None = None
 
@@ -47,7 +47,7 @@ class _Agent:
         threading.Thread(target=self._close_when_forsaken, daemon=True).start()
 
     def open(self, setup: Setup, bundle: Bundle, position: int, peers: int) -> Iterator[Opened]:
-        """This is the Dask worker at `position` among the `peers` on its host."""
+        """Opens the machine for the Dask worker at `position` among the `peers` on its host."""
         self._unpacked = bundle.unpack(self._folder)
         machine = self._machine = Machine(self._unpacked.setup(setup), self.stop)
         # A Dask worker that was not pinned to a card sees them all.
@@ -77,7 +77,10 @@ def create(key: str) -> None:
 
 
 def perform(key: str, call: int, method: str, *args: Any) -> None:
-    """The Dask task. Its items leave through `drain`, so a lost worker loses only the newest."""
+    """Runs a method of the agent, as a Dask task.
+
+    Its items leave through `drain`, so a lost worker loses only the newest.
+    """
     from distributed import secede
 
     secede()  # this thread only waits; the controller decides how many run at once

@@ -11,7 +11,7 @@ from typing_extensions import Self
 from torch_conform.results.records import Result
 from torch_conform.runner import supervise
 from torch_conform.runner.machine import Seat, Site
-from torch_conform.runner.plan import ListedFile, Placement
+from torch_conform.runner.plan import CardDemand, ListedFile
 from torch_conform.runner.schedule import Job
 from torch_conform.worker import protocol
 from torch_conform.worker.protocol import PlannedTest
@@ -29,7 +29,7 @@ class FileRunner:
     file: ListedFile
     filter: protocol.Filter
     probed: Mapping[str, str | None]
-    placement: Placement
+    demand: CardDemand
 
     def results(self, seat: Seat, queue: deque[PlannedTest]) -> Iterator[Result]:
         task = protocol.OpenFile(self.file.source, self.filter, planning=False)
@@ -38,7 +38,7 @@ class FileRunner:
 
 
 @dataclass(frozen=True)
-class Execution:
+class ExecutedTest:
     """A test that has run, with what ran before it in its process."""
 
     runner: FileRunner
@@ -46,14 +46,16 @@ class Execution:
     position: int
 
 
-class Batch(Job):
+class BatchJob(Job):
+    """A job that runs some of one file's tests, and records their results."""
+
     def __init__(
         self,
         runner: FileRunner,
         tests: Sequence[PlannedTest],
-        record: Callable[[Result, Execution | None], None],
+        record: Callable[[Result, ExecutedTest | None], None],
     ) -> None:
-        self.placement = runner.placement
+        self.demand = runner.demand
         self._runner = runner
         self._tests = list(tests)
         self._record = record
@@ -74,7 +76,7 @@ class Batch(Job):
                 else:
                     if sequence[self._finished].needs.foundation:
                         result.facts["foundation"] = True
-                    self._record(result, Execution(self._runner, sequence, self._finished))
+                    self._record(result, ExecutedTest(self._runner, sequence, self._finished))
                     self._finished += 1
                     self._seconds += result.seconds
                     self._recent_seconds.append(result.seconds)
@@ -88,7 +90,7 @@ class Batch(Job):
         return bool(self._tests) and self._failed_imports < _MOST_FAILED_IMPORTS
 
     def split_off(self) -> Self | None:
-        """The second half of what is left, if the pace so far says that it pays."""
+        """Gives up the second half of the remaining tests, if they are worth another process."""
         with self._lock:
             half = (len(self._queue) + 1) // 2
             cost = max(_SECONDS_WORTH_A_PROCESS, self._runner.file.seconds_to_list)

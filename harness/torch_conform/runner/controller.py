@@ -11,47 +11,52 @@ from torch_conform.report.digest import device_line
 from torch_conform.report.progress import Progress
 from torch_conform.results import fallbacks, known_files, sources
 from torch_conform.results.journal import Journal
-from torch_conform.results.known import Known
 from torch_conform.results.merge import differences
-from torch_conform.results.records import FAILURES, Result, Status
+from torch_conform.results.records import CAPABILITY, FAILURES, Result, Status
 from torch_conform.results.run import Rerun
 from torch_conform.results.subjects import DTYPES
 from torch_conform.results.text import counted
-from torch_conform.runner import plan, rerun, supervise
-from torch_conform.runner.batch import Batch, FileRunner
-from torch_conform.runner.history import History
+from torch_conform.runner import budget, plan, rerun, supervise
+from torch_conform.runner.batch import BatchJob, FileRunner
+from torch_conform.runner.history import LISTING, PROBING, STARTING, History
 from torch_conform.runner.machine import Machine, Seat, Site
 from torch_conform.runner.recorder import Recorder
 from torch_conform.runner.request import Request
-from torch_conform.runner.schedule import Call, Scheduler
+from torch_conform.runner.schedule import FunctionJob, Scheduler
 from torch_conform.runner.stop import Stop
 from torch_conform.worker import protocol
 
+# Failures are run again only until this many times the budget has passed.
+_BUDGET_WITH_RERUNS = 1.15
 
-def conduct(
+
+def execute_run(
     request: Request, journal: Journal, progress: Progress, stop: Stop, list_only: bool = False
 ) -> None:
-    """Does what the journal does not hold yet, so a new run and a resumed one go the same way."""
+    """Carries out what the journal does not hold yet, for a new run and a resumed one alike."""
+    started = time.monotonic()
     with closing(_open_site(request, stop)) as site:
-        controller = _Controller(request, journal, progress, site, stop)
+        controller = _Controller(request, journal, progress, site, stop, started)
         controller.record_device()
         files = controller.list_tests()
         if not list_only:
             controller.run_tests(files)
 
 
-def probe_capabilities(site: Site, scheduler: Scheduler, names: list[str]) -> dict[str, str | None]:
+def probe_capabilities(
+    site: Site, scheduler: Scheduler, names: list[str], steps: dict[str, float] | None = None
+) -> dict[str, str | None]:
+    """Returns why each is missing, or None. `steps` gets the seconds that each group took."""
     found: dict[str, str | None] = {}
 
-    def probe(group: list[str], seat: Seat) -> None:
-        found.update(site.stream(supervise.probe, seat, group))
+    def probe(group: str, seat: Seat) -> None:
+        started, members = time.monotonic(), [n for n in names if plan.probe_group(n) == group]
+        found.update(site.stream(supervise.probe, seat, members))
+        if steps is not None:
+            steps[PROBING.format(group)] = time.monotonic() - started
 
-    # Compiling takes seconds, and the rest next to nothing.
-    apart = [[name for name in names if name.startswith(kind)] for kind in ("compile", "triton")]
-    # A back end may announce only the first fallback of a process.
-    apart.append([name for name in names if name == fallbacks.VISIBLE])
-    others = [name for name in names if not any(name in group for group in apart)]
-    scheduler.run(Call(partial(probe, group)) for group in (*apart, others) if group)
+    groups = sorted(set(map(plan.probe_group, names)), key=lambda group: (not group, group))
+    scheduler.run(FunctionJob(partial(probe, group)) for group in groups)
     return {name: found[name] for name in names}
 
 
@@ -65,8 +70,15 @@ def _open_site(request: Request, stop: Stop) -> Site:
 
 class _Controller:
     def __init__(
-        self, request: Request, journal: Journal, progress: Progress, site: Site, stop: Stop
+        self,
+        request: Request,
+        journal: Journal,
+        progress: Progress,
+        site: Site,
+        stop: Stop,
+        started: float,
     ) -> None:
+        self._started = started
         self._request = request
         self._journal = journal
         self._run = journal.run
@@ -75,14 +87,16 @@ class _Controller:
         self._recorder = Recorder(journal, progress)
         slots = request.jobs or site.default_jobs()
         self._scheduler = Scheduler(site, slots, stop, self._recorder.note)
+        self._history = History(site.report.identity["name"], request.filter.selection.level)
+        #: The seconds that the runner's own steps took.
+        self._steps: dict[str, float] = {}
 
     def record_device(self) -> None:
         site = self._site
         identity = json.loads(json.dumps(site.report.identity, default=str))
         if self._run.identity and (difference := differences(self._run.identity, identity)):
             raise UsageError(f"cannot resume on another device or build: {difference}")
-        own = site.report.known_failures
-        known = (known_files.parse(own[1], own[0]) if own else Known()) + self._request.known
+        known = known_files.parse_all(site.report.known_failures) + self._request.known
         self._journal.add("device", identity=identity)
         self._journal.add("known_failures", **known.to_json())
         circumstances = {"cards": len(site.cards), "isolation": site.isolation}
@@ -92,52 +106,85 @@ class _Controller:
             self._recorder.note(text)
 
     def list_tests(self) -> list[plan.ListedFile]:
-        """Each file with those of its tests that have no result yet."""
-        listed: dict[str, plan.ListedFile] = {}
+        """Each file with those of its tests that are planned, and have no result yet."""
+        listed: dict[str, tuple[plan.ListedFile, protocol.Listing]] = {}
+        # A budget's plan needs every file's tests. Any other is recorded file by file.
+        needs_all = self._request.budget is not None
 
         def list_one(file: protocol.SourceFile, seat: Seat) -> None:
             started = time.monotonic()
-            task = protocol.OpenFile(file, self._request.filter, planning=True)
-            if why := self._run.expectations.why_not_run(file.id):
-                skipped = Result(file.id, Status.SKIP, why)
-                listing = protocol.Listing([], protocol.digest_of([]), skipped)
-            else:
-                (listing,) = self._site.stream(supervise.list_tests, seat, task)
-            left = self._record_plan(file, listing)
-            listed[file.id] = plan.ListedFile(
-                file, left, listing.digest, time.monotonic() - started
-            )
+            listing = self._listing(file, seat)
+            seconds = self._steps[LISTING.format(file.id)] = time.monotonic() - started
+            shard = self._request.shard
+            tests = [t for t in listing.tests if plan.in_shard(f"{file.id}::{t.name}", shard)]
+            listed[file.id] = plan.ListedFile(file, tests, listing.digest, seconds), listing
+            if not needs_all:
+                self._record_plan(*listed[file.id])
 
+        self._steps[STARTING] = time.monotonic() - self._started
         files = [file for file in self._request.files if not self._is_done(file.id)]
-        self._scheduler.run(Call(partial(list_one, file)) for file in files)
-        return [listed[file.id] for file in files]
+        slowest_first = sorted(
+            files, key=lambda f: -self._history.seconds_for_step(LISTING.format(f.id))
+        )
+        self._scheduler.run(FunctionJob(partial(list_one, file)) for file in slowest_first)
+        if needs_all:
+            self._record_the_budgets_plan([listed[file.id] for file in files])
+        return [self._left_to_run(listed[file.id][0]) for file in files]
+
+    def _listing(self, file: protocol.SourceFile, seat: Seat) -> protocol.Listing:
+        if why := self._run.expectations.why_not_run(file.id):
+            return protocol.Listing([], protocol.digest_of([]), Result(file.id, Status.SKIP, why))
+        task = protocol.OpenFile(file, self._request.filter, planning=True)
+        listing: protocol.Listing
+        (listing,) = self._site.stream(supervise.list_tests, seat, task)
+        return listing
 
     def _is_done(self, file: str) -> bool:
         planned = self._run.plan.get(file)
         return bool(planned and all(f"{file}::{n}" in self._run.results for n in planned.names))
 
+    def _record_the_budgets_plan(
+        self, listed: list[tuple[plan.ListedFile, protocol.Listing]]
+    ) -> None:
+        assert self._request.budget
+        chosen: set[str] = set()
+        if any(file.source.id not in self._run.plan for file, _ in listed):
+            workers, cards = self._scheduler.slots, len(self._site.cards)
+            files = [file for file, _ in listed]
+            choice = budget.choose(files, self._request.budget, self._history, workers, cards)
+            self._recorder.note(choice.statement)
+            chosen = choice.ids
+        for file, listing in listed:
+            tests = [test for test in file.tests if f"{file.source.id}::{test.name}" in chosen]
+            self._record_plan(replace(file, tests=tests), listing, len(file.tests) - len(tests))
+
     def _record_plan(
-        self, file: protocol.SourceFile, listing: protocol.Listing
-    ) -> list[protocol.PlannedTest]:
-        earlier = self._run.plan.get(file.id)
+        self, file: plan.ListedFile, listing: protocol.Listing, over_budget: int = 0
+    ) -> None:
+        """A resumed run keeps the plan that it has."""
+        source = file.source
+        earlier = self._run.plan.get(source.id)
         if earlier and earlier.digest != listing.digest:
-            raise UsageError(f"cannot resume: {file.id} no longer has the same tests")
-        ids = {f"{file.id}::{test.name}": test for test in listing.tests}
-        ours = {id: test for id, test in ids.items() if plan.in_shard(id, self._request.shard)}
+            raise UsageError(f"cannot resume: {source.id} no longer has the same tests")
         if listing.fault:
             self._recorder.record(listing.fault)
         if not earlier:
-            names = [test.name for test in ours.values()]
-            code = [] if file.shipped else listing.sources or [file.id]
+            code = [] if source.shipped else listing.sources or [source.id]
             self._journal.add(
                 "plan",
-                file=file.id,
-                names=names,
+                file=source.id,
+                names=[test.name for test in file.tests],
                 digest=listing.digest,
                 sources=sources.checksums(code, self._request.setup.directory),
+                calls={test.name: test.calls for test in file.tests if test.calls},
+                over_budget=over_budget,
             )
         self._recorder.max_failures = max(self._recorder.max_failures, listing.max_failures)
-        return [test for id, test in ours.items() if id not in self._run.results]
+
+    def _left_to_run(self, file: plan.ListedFile) -> plan.ListedFile:
+        name, done = file.source.id, self._run.results
+        left = {each for each in self._run.plan[name].names if f"{name}::{each}" not in done}
+        return replace(file, tests=[test for test in file.tests if test.name in left])
 
     def run_tests(self, files: list[plan.ListedFile]) -> None:
         started = time.monotonic()
@@ -150,16 +197,19 @@ class _Controller:
         )
         self._progress.start(total)
         self._recorder.tick()
-        history = History(self._run.identity["name"])
         files = [self._without_the_excused(file) for file in files]
         probed = self._probe(files)
         first, rest = plan.foundations_apart(files)
-        self._scheduler.run(self._batches(first, history, probed), self._recorder.tick)
+        self._scheduler.run(self._batches(first, probed), self._recorder.tick)
         broken = [] if self._request.keep_going else self._broken_foundations()
         if not broken:
-            self._scheduler.run(self._batches(rest, history, probed), self._recorder.tick)
-        history.save(self._run)
-        self._diagnose_failures(rerun.deadline_after(time.monotonic() - started))
+            self._scheduler.run(self._batches(rest, probed), self._recorder.tick)
+        # A run with a budget leaves the times as they are, so that its plan can be repeated.
+        self._history.save(self._run, self._steps, with_times=not self._request.budget)
+        deadline = rerun.deadline_after(time.monotonic() - started)
+        if self._request.budget:
+            deadline = min(deadline, self._started + _BUDGET_WITH_RERUNS * self._request.budget)
+        self._diagnose_failures(deadline)
         if broken and (left := sum(len(file.tests) for file in rest)):
             raise InconclusiveError(
                 f"{counted(left, 'test')} did not run, because they all stand on {broken[0]}. "
@@ -167,7 +217,7 @@ class _Controller:
             )
 
     def _without_the_excused(self, file: plan.ListedFile) -> plan.ListedFile:
-        """Skips the tests that the known failures say not to run."""
+        """Skips the tests that the known failures say not to run, and returns the rest."""
         left = []
         for test in file.tests:
             test_id = f"{file.source.id}::{test.name}"
@@ -189,17 +239,17 @@ class _Controller:
         ]
 
     def _batches(
-        self, files: list[plan.ListedFile], history: History, probed: dict[str, str | None]
-    ) -> list[Batch]:
+        self, files: list[plan.ListedFile], probed: dict[str, str | None]
+    ) -> list[BatchJob]:
         ranked = []
         for file in files:
-            pace = history.seconds_per_test(file.source.id)
             cards = len(self._site.cards) if self._site.is_local else 1
-            for placement, tests in plan.parts_of(file.tests, cards, self._scheduler.slots):
-                runner = FileRunner(self._site, file, self._request.filter, probed, placement)
+            for demand, tests in plan.parts_of(file.tests, cards, self._scheduler.slots):
+                runner = FileRunner(self._site, file, self._request.filter, probed, demand)
                 # What needs a card alone goes last, or it would keep the others waiting.
-                rank = placement.alone, -pace * len(tests)
-                ranked.append((rank, Batch(runner, tests, self._recorder.record)))
+                ids = (f"{file.source.id}::{test.name}" for test in tests)
+                rank = demand.alone, -sum(map(self._history.seconds_for_test, ids))
+                ranked.append((rank, BatchJob(runner, tests, self._recorder.record)))
         return [batch for _, batch in sorted(ranked, key=lambda pair: pair[0])]
 
     def _probe(self, files: list[plan.ListedFile]) -> dict[str, str | None]:
@@ -210,7 +260,7 @@ class _Controller:
         wanted |= {*DTYPES} if report.fallback_wording else set()
         wanted |= {fallbacks.VISIBLE} if self._request.filter.selection.no_fallback else set()
         names = [name for name in report.capabilities if name in wanted]
-        probed = probe_capabilities(self._site, self._scheduler, names)
+        probed = probe_capabilities(self._site, self._scheduler, names, self._steps)
         known = self._run.circumstances.get("capabilities", {})
         found = {name: why_not or True for name, why_not in probed.items()}
         self._journal.add("circumstances", circumstances={"capabilities": known | found})
@@ -220,11 +270,11 @@ class _Controller:
         for name in report.declared:
             if probed[name]:
                 reason = f"the device must have {name}, but {probed[name]}"
-                self._recorder.record(Result(f"capability::{name}", Status.FAIL, reason))
+                self._recorder.record(Result(CAPABILITY + name, Status.FAIL, reason))
         return probed
 
     def _diagnose_failures(self, deadline: float) -> None:
-        executions = {result.id: execution for result, execution in self._recorder.failures}
+        executed = {result.id: executed for result, executed in self._recorder.failures}
         failures = [result for result, _ in self._recorder.failures]
         chosen = rerun.most_telling(failures, self._request.reruns)
         if chosen:
@@ -234,6 +284,6 @@ class _Controller:
             self._journal.add("rerun", id=test_id, **vars(finding))
 
         self._scheduler.run(
-            rerun.Diagnosis(executions[r.id], self._run.results, deadline, partial(record, r.id))
+            rerun.Diagnosis(executed[r.id], self._run.results, deadline, partial(record, r.id))
             for r in chosen
         )

@@ -1,35 +1,114 @@
-"""How long each file's tests took last time, so that the slowest can start first."""
+"""What earlier runs on a device showed: how long things took, and which tests failed."""
 
 import json
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from statistics import fmean
+from typing import Any
 
 from torch_conform.locations import cache_file
-from torch_conform.results.records import file_of
+from torch_conform.report.files import replace_file
+from torch_conform.results.records import FAILURES, Status, file_of, function_of
 from torch_conform.results.run import Run
 
-_UNKNOWN_SECONDS = 0.1
-_MOST_FILES = 5_000
+#: For the shipped tests, on a machine that has no history. benchmarks/timings.py writes it.
+SHIPPED = Path(__file__).with_name("timings.json")
+#: The names of the runner's own steps. A process's first test also pays for what is loaded lazily.
+STARTING, LISTING, PROBING, WARMING = "start", "list {}", "probe {}", "warm up {}"
+_UNKNOWN_TEST, _UNKNOWN_STEP = 0.1, 0.2
+_FEWEST_FOR_A_PACE = 20
+_MOST_TESTS = 300_000
+
+
+def means(seconds: Mapping[str, float], group_of: Callable[[str], str]) -> dict[str, float]:
+    groups = defaultdict(list)
+    for test_id, taken in seconds.items():
+        groups[group_of(test_id)].append(taken)
+    return {group: fmean(each) for group, each in groups.items()}
 
 
 class History:
-    """It is only a cache: if it cannot be read or written, the order is a little worse."""
+    """A cache. If it is lost or damaged, only the order of tests and a budget's plan suffer."""
 
-    def __init__(self, device: str) -> None:
-        self._path = cache_file(f"seconds-per-test-{device}.json")
-        self._seconds: dict[str, float] = {}
-        with suppress(OSError, ValueError, TypeError, AttributeError):
-            self._seconds = {k: float(v) for k, v in json.loads(self._path.read_bytes()).items()}
+    def __init__(self, device: str, level: str) -> None:
+        # The full level gives the same test more inputs.
+        self._path = cache_file(f"history-{device}{'-full' * (level == 'full')}.json")
+        self._load()
 
-    def seconds_per_test(self, file: str) -> float:
-        return self._seconds.get(file, _UNKNOWN_SECONDS)
+    def _load(self) -> None:
+        #: By test, and by step of the runner's own, such as listing a file.
+        self.tests: dict[str, float] = {}
+        self.steps: dict[str, float] = {}
+        self.failed: set[str] = set()
+        self.skipped: set[str] = set()
+        with suppress(OSError, ValueError, TypeError, AttributeError, KeyError):
+            saved = json.loads(self._path.read_bytes())
+            self.tests, self.steps = _seconds(saved["tests"]), _seconds(saved["steps"])
+            self.failed, self.skipped = set(saved["failed"]), set(saved["skipped"])
 
-    def save(self, run: Run) -> None:
-        by_file = defaultdict(list)
-        for result in run.results.values():
-            by_file[file_of(result.id)].append(result.seconds)
-        seconds = {file: sum(each) / len(each) for file, each in by_file.items()}
-        older = [(file, value) for file, value in self._seconds.items() if file not in seconds]
+    def seconds_for_test(self, test_id: str) -> float:
+        """What it took last time, or else an estimate from its function or its file."""
+        if test_id in self.tests or test_id in self.skipped:
+            return self.tests.get(test_id, 0.0)
+        function, file = function_of(test_id), file_of(test_id)
+        if function in self._shipped["functions"]:
+            return float(self._shipped["functions"][function] * self._paces.get(file, 1.0))
+        return self._means.get(function) or self._means.get(file, _UNKNOWN_TEST)
+
+    def seconds_for_step(self, step: str) -> float:
+        return float(self.steps.get(step, self._shipped["steps"].get(step, _UNKNOWN_STEP)))
+
+    @cached_property
+    def _shipped(self) -> Any:
+        return json.loads(SHIPPED.read_bytes())
+
+    @cached_property
+    def _means(self) -> dict[str, float]:
+        return means(self.tests, file_of) | means(self.tests, function_of)
+
+    @cached_property
+    def _paces(self) -> dict[str, float]:
+        """By shipped file: how many times as long its tests take here."""
+        pairs = defaultdict(list)
+        for test_id, seconds in self.tests.items():
+            if there := self._shipped["functions"].get(function_of(test_id)):
+                pairs[file_of(test_id)].append((seconds, there))
+        return {
+            file: sum(here for here, _ in each) / sum(there for _, there in each)
+            for file, each in pairs.items()
+            if len(each) >= _FEWEST_FOR_A_PACE
+        }
+
+    def save(self, run: Run, steps: Mapping[str, float], with_times: bool) -> None:
+        self._load()  # another shard may have ended since
+        results = [result for result in run.results.values() if "::" in result.id]
+        failed = {r.id for r in results if r.status in FAILURES and run.verdict_on(r).is_news}
+        self.failed = self.failed.difference(run.results) | failed
+        if with_times:
+            skipped = {result.id for result in results if result.status is Status.SKIP}
+            self.skipped = self.skipped.difference(run.results) | skipped
+            older = {k: v for k, v in self.tests.items() if k not in run.results}
+            self.tests = {r.id: r.seconds for r in results if r.id not in skipped} | older
+            firsts = {file_of(r.id): r.seconds for r in reversed(results) if r.id not in skipped}
+            self.steps |= {WARMING.format(file): each for file, each in firsts.items()} | {**steps}
+        saved = {
+            "tests": dict(_within_the_limit(self.tests.items())),
+            "steps": self.steps,
+            "failed": _within_the_limit(sorted(self.failed)),
+            "skipped": _within_the_limit(sorted(self.skipped)),
+        }
         with suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            self._path.write_text(json.dumps(seconds | dict(older[:_MOST_FILES])))
+            replace_file(self._path, [json.dumps(saved)])
+
+
+def _within_the_limit(items: Iterable[Any]) -> list[Any]:
+    return list(islice(items, _MOST_TESTS))
+
+
+def _seconds(saved: Any) -> dict[str, float]:
+    return {name: seconds for name, seconds in saved.items() if 0 <= seconds < 1e6}

@@ -1,4 +1,4 @@
-"""Starts workers through the fork server, and talks to them with the clock in hand."""
+"""Starts workers through the fork server, and exchanges messages with them under time limits."""
 
 import os
 import re
@@ -110,11 +110,12 @@ class Launcher:
             if self._process.poll() is not None:  # a test, or the kernel, has killed it
                 self._requests.close()
                 self._start()
+            server = self._process
             with suppress(OSError):  # the worker will be found lost
                 socket.send_fds(self._requests, [b"w"], theirs)
         os.close(their_output)
         os.close(their_stacks)
-        worker = Worker(lease, channel, Capture(output), Capture(stacks), self._stop)
+        worker = Worker(server, lease, channel, Capture(output), Capture(stacks), self._stop)
         worker.send(assignment)
         return worker
 
@@ -128,8 +129,15 @@ class Launcher:
 
 class Worker:
     def __init__(
-        self, lease: Connection, channel: Connection, output: Capture, stacks: Capture, stop: Stop
+        self,
+        server: "subprocess.Popen[bytes]",
+        lease: Connection,
+        channel: Connection,
+        output: Capture,
+        stacks: Capture,
+        stop: Stop,
     ) -> None:
+        self._server = server
         self._lease = lease
         self._channel = channel
         self._output = output
@@ -203,6 +211,9 @@ class Worker:
         try:
             code = self._lease.recv()
         except (EOFError, OSError):
+            # Its files close before it counts as ended, and until then no new one is started.
+            with suppress(subprocess.TimeoutExpired):
+                self._server.wait(_SECONDS_TO_DIE)
             return WorkerLost(Status.CRASH, "the process's parent was killed", stacks)
         return WorkerLost(Status.CRASH, _describe_exit(code), stacks, code)
 

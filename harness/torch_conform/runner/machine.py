@@ -9,9 +9,9 @@ from torch_conform.errors import InconclusiveError, UsageError
 from torch_conform.options import DeviceChoice
 from torch_conform.results.text import first_line
 from torch_conform.runner import resources
+from torch_conform.runner.idle_workers import IdleWorkers
 from torch_conform.runner.launch import CannotForkError, Launcher, Worker, WorkerLost
 from torch_conform.runner.stop import Stop
-from torch_conform.runner.waiting_room import WaitingRoom
 from torch_conform.worker import protocol
 
 Arguments = ParamSpec("Arguments")
@@ -22,7 +22,7 @@ _SECONDS_FOR_A_SECOND_PROCESS = 90
 
 @dataclass(frozen=True)
 class Limits:
-    """In seconds."""
+    """The time limits, in seconds."""
 
     test: float = 300
     importing: float = 600
@@ -48,7 +48,7 @@ class Setup:
 
 @dataclass(frozen=True)
 class Seat:
-    """Where one worker runs."""
+    """The cards on which one worker runs, and its share of the host's cores."""
 
     cards: tuple[int, ...]
     share_of_cores: float = 1.0
@@ -59,7 +59,7 @@ class CardFault(Exception):
 
 
 class WrongCardFault(CardFault):
-    """It was led to another card than its own."""
+    """The visibility variable led a worker to another card than its own."""
 
 
 class Site(Protocol):
@@ -94,7 +94,7 @@ class Machine:
     is_local = True
 
     def __init__(self, setup: Setup, stop: Stop) -> None:
-        """Raises unless the device is here and at least one of its cards works."""
+        """Finds the device, and raises unless at least one of its cards works."""
         self.limits = setup.limits
         self.notes: list[str] = []
         self._setup = setup
@@ -103,7 +103,7 @@ class Machine:
         self._pins: dict[int, dict[str, str]] = {}
         self.is_exclusive = False
         self._launcher: Launcher | None = None
-        self.waiting_room = WaitingRoom()
+        self.idle_workers = IdleWorkers()
         self._cores = resources.cores()
         try:
             self._open()
@@ -123,7 +123,7 @@ class Machine:
             self._survey_until_a_card_works()
         self.notes += self.report.notes
         if self.is_exclusive:
-            self.waiting_room.close()  # a file may take the card when it is imported
+            self.idle_workers.close()  # a file may take the card when it is imported
             self.notes.append("a card serves one process at a time, so each gets one worker")
         if obstacle and self._setup.isolation == "fork":
             raise UsageError(f"--isolation fork is not safe here, because {obstacle}")
@@ -131,7 +131,7 @@ class Machine:
             self.notes.append(f"each worker is a fresh interpreter, which is slower: {obstacle}")
 
     def _open_forking(self) -> str | None:
-        """Returns what stands in the way, if anything does."""
+        """Starts a fork server from which workers can be forked, or returns why it cannot."""
         for modules in self._setup.preloads:
             try:
                 self._launch(protocol.WarmUp(self._choice, modules))
@@ -146,7 +146,10 @@ class Machine:
         return obstacle
 
     def _check_pinning(self) -> None:
-        """The back end may have counted its cards on import. Then all workers get the first."""
+        """Checks that a worker can be pinned to a card other than the first.
+
+        The back end may have counted its cards on import. Then all workers get the first.
+        """
         if self._pins[self.cards[-1]] and (len(self._pins) > 1 or self._choice.cards):
             try:
                 self.start_worker(protocol.Probe(()), Seat((self.cards[-1],))).close()
@@ -257,7 +260,7 @@ class Machine:
         return work(self, seat, *args, **kwargs)
 
     def close(self) -> None:
-        self.waiting_room.empty()
+        self.idle_workers.end_all()
         if self._launcher:
             self._launcher.close()
             self._launcher = None

@@ -8,10 +8,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from torch_conform.results import fallbacks
 from torch_conform.results.records import Needs
 from torch_conform.worker.protocol import PlannedTest, SourceFile
 
-# Below this, a file's tests stay together unless they prove slow: see `Batch.split_off`.
+# Below this, a file's tests stay together unless they prove slow: see `BatchJob.split_off`.
 _FEWEST_TESTS_IN_A_PART = 250
 _USES_DYNAMO = re.compile(rb"optim|compile|export|_dynamo|_inductor|checkpoint|_internal|triton")
 _USES_TEST_BASE = re.compile(rb"^(from|import) torch\.testing\._internal", re.MULTILINE)
@@ -26,36 +27,47 @@ class ListedFile:
 
 
 @dataclass(frozen=True)
-class Placement:
-    """What a test needs of the scheduler."""
+class CardDemand:
+    """How many cards a test needs from the scheduler, and whether it needs them to itself."""
 
     fewest_cards: int = 1
     most_cards: int = 1
     alone: bool = False
 
 
-def placement_of(needs: Needs, cards: int) -> Placement:
+def demand_of(needs: Needs, cards: int) -> CardDemand:
     if needs.cards > cards:
-        return Placement()  # any worker can say that it is skipped
+        return CardDemand()  # any worker can say that it is skipped
     wanted = max(needs.cards, needs.ranks)
     # Ranks that must share a card wait for each other's turns on it, so no one else may take any.
     alone = wanted > 1 or needs.whole_card or needs.memory_gb > 0
-    return Placement(needs.cards, min(wanted, cards), alone)
+    return CardDemand(needs.cards, min(wanted, cards), alone)
 
 
 def parts_of(
     tests: Sequence[PlannedTest], cards: int, slots: int
-) -> Iterator[tuple[Placement, list[PlannedTest]]]:
+) -> Iterator[tuple[CardDemand, list[PlannedTest]]]:
     """One file's tests in the groups that share a process."""
-    groups: dict[Placement, list[PlannedTest]] = defaultdict(list)
-    placements = {needs: placement_of(needs, cards) for needs in {test.needs for test in tests}}
+    groups: dict[CardDemand, list[PlannedTest]] = defaultdict(list)
+    demands = {needs: demand_of(needs, cards) for needs in {test.needs for test in tests}}
     for test in _in_running_order(tests):
-        groups[placements[test.needs]].append(test)
-    for placement, group in groups.items():
-        parts = 1 if placement.alone else max(1, min(slots, len(group) // _FEWEST_TESTS_IN_A_PART))
+        groups[demands[test.needs]].append(test)
+    for demand, group in groups.items():
+        parts = 1 if demand.alone else number_of_parts(len(group), slots)
         size = math.ceil(len(group) / parts)
         for start in range(0, len(group), size):
-            yield placement, group[start : start + size]
+            yield demand, group[start : start + size]
+
+
+def number_of_parts(tests: int, slots: int) -> int:
+    return max(1, min(slots, tests // _FEWEST_TESTS_IN_A_PART))
+
+
+def probe_group(capability: str) -> str:
+    """Capabilities of one group are probed in one process. Compiling takes seconds."""
+    if capability == fallbacks.VISIBLE:  # a back end may announce only a process's first fallback
+        return capability
+    return next((kind for kind in ("compile", "triton") if capability.startswith(kind)), "")
 
 
 def _in_running_order(tests: Sequence[PlannedTest]) -> Sequence[PlannedTest]:
@@ -70,7 +82,7 @@ def _in_running_order(tests: Sequence[PlannedTest]) -> Sequence[PlannedTest]:
 
 
 def foundations_apart(files: Sequence[ListedFile]) -> tuple[list[ListedFile], list[ListedFile]]:
-    """The tests that all others stand on, and the others."""
+    """Splits the files into their foundation tests, on which all others depend, and the rest."""
     first, rest = (
         [replace(f, tests=[t for t in f.tests if t.needs.foundation is wanted]) for f in files]
         for wanted in (True, False)
@@ -79,7 +91,7 @@ def foundations_apart(files: Sequence[ListedFile]) -> tuple[list[ListedFile], li
 
 
 def in_shard(test_id: str, shard: Sequence[int] | None) -> bool:
-    """By the id alone, so that adding a test never moves another."""
+    """Whether the test is in the shard. Only its id counts, so a new test moves no other."""
     if shard is None:
         return True
     index, total = shard

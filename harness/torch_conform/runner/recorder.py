@@ -12,7 +12,7 @@ from torch_conform.results.journal import Journal, cannot_save
 from torch_conform.results.outcome import Outcome
 from torch_conform.results.records import FAILURES, Result, Status, file_of
 from torch_conform.results.text import counted
-from torch_conform.runner.batch import Execution
+from torch_conform.runner.batch import ExecutedTest
 
 _FEWEST_SECONDS_BETWEEN_REPORTS = 2
 _TIME_RUNNING_PER_TIME_REPORTING = 30
@@ -26,21 +26,21 @@ class Recorder:
         self._unexpected = 0
         #: pytest's -x or --maxfail; 0 for no limit.
         self.max_failures = 0
-        self.failures: list[tuple[Result, Execution]] = []
+        self.failures: list[tuple[Result, ExecutedTest]] = []
 
     def note(self, text: str) -> None:
         with self._journal.lock:
             self._journal.add("note", text=text)
             self._progress.say(f"note: {text}")
 
-    def record(self, result: Result, execution: Execution | None = None) -> None:
+    def record(self, result: Result, executed: ExecutedTest | None = None) -> None:
         run = self._journal.run
         with self._journal.lock:
-            is_only_output = execution is None and result.status is Status.PASS
+            is_only_output = executed is None and result.status is Status.PASS
             if not is_only_output and result.id not in run.results:
                 kept = result if result.status in FAILURES else replace(result, output="")
                 self._journal.add("result", result=kept.to_json())
-                self._judge(kept, execution)
+                self._judge(kept, executed)
             elif (first := run.results.get(result.id)) and first.also_failing(result) is not first:
                 self._journal.add("result", result=result.to_json())
             if result.output or result.detail:
@@ -48,12 +48,12 @@ class Recorder:
         if 0 < self.max_failures <= self._unexpected:
             raise InconclusiveError(f"stopped at {counted(self.max_failures, 'failure')}, as asked")
 
-    def _judge(self, result: Result, execution: Execution | None) -> None:
+    def _judge(self, result: Result, executed: ExecutedTest | None) -> None:
         verdict = self._journal.run.verdict_on(result)
         self._progress.advance(verdict)
         self._unexpected += verdict.is_news
-        if execution and verdict.is_news and result.status in FAILURES:
-            self.failures.append((result, execution))
+        if executed and verdict.is_news and result.status in FAILURES:
+            self.failures.append((result, executed))
 
     def _log(self, result: Result) -> None:
         if self._journal.folder is None:

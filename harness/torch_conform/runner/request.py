@@ -30,6 +30,7 @@ class Request:
     reruns: int
     scheduler: str | None
     keep_going: bool
+    budget: float | None  # in seconds
 
     @classmethod
     def from_arguments(cls, arguments: argparse.Namespace, directory: Path) -> Self:
@@ -46,7 +47,10 @@ class Request:
             ),
             files=files,
             filter=Filter(
-                Selection.from_arguments(arguments), (*keyword, *(arguments.pytest_arguments or ()))
+                Selection.from_arguments(arguments),
+                (*keyword, *(arguments.pytest_arguments or ())),
+                frozenset(file.id for file in files if not (file.shipped or any(file.names))),
+                narrows_ids=getattr(arguments, "narrows_ids", False),
             ),
             shard=arguments.shard,
             known=known_files.load(arguments.expect or ()),
@@ -54,6 +58,7 @@ class Request:
             reruns=DEFAULT_RERUNS if arguments.reruns is None else arguments.reruns,
             scheduler=arguments.scheduler,
             keep_going=bool(arguments.keep_going),
+            budget=arguments.budget,
         )
 
     def __post_init__(self) -> None:
@@ -64,10 +69,13 @@ class Request:
     def selected(self) -> dict[str, Any]:
         """All that decides which tests run on which inputs, as the journal keeps it."""
         selection = asdict(self.filter.selection)
+        if not selection["as_cuda"]:
+            del selection["as_cuda"]  # as in runs from before there was such an option
         return {
             **{k: list(v) if isinstance(v, tuple) else v for k, v in selection.items()},
             "required": list(self.setup.choice.required),
             "pytest_arguments": list(self.filter.pytest_arguments),
             "shard": self.shard,
+            **({"budget": self.budget} if self.budget else {}),
             "files": {file.id: list(file.names) for file in self.files},
         }

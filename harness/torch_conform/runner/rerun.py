@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from torch_conform.results.records import FAILURES, Recurrence, Result, Status, file_of
 from torch_conform.results.run import Rerun
-from torch_conform.runner.batch import Execution
+from torch_conform.runner.batch import ExecutedTest
 from torch_conform.runner.machine import Seat
 from torch_conform.runner.schedule import Job
 from torch_conform.worker.protocol import PlannedTest
@@ -26,7 +26,10 @@ def deadline_after(seconds_spent: float) -> float:
 
 
 def most_telling(failures: Sequence[Result], limit: int) -> list[Result]:
-    """One of each kind of failure before a second of any: thousands often share one cause."""
+    """Picks up to `limit` failures: one of each kind before a second of any.
+
+    Thousands of failures often share one cause.
+    """
     seen: Counter[tuple[str, str]] = Counter()
     ranks = {}
     for result in failures:
@@ -44,15 +47,15 @@ def _is_certain(failure: Result) -> bool:
 class Diagnosis(Job):
     def __init__(
         self,
-        execution: Execution,
+        executed: ExecutedTest,
         first_results: Mapping[str, Result],
         deadline: float,
         record: Callable[[Rerun], None],
     ) -> None:
-        self.placement = execution.runner.placement
-        self._runner = execution.runner
-        self._test = execution.sequence[execution.position]
-        self._earlier = execution.sequence[: execution.position]
+        self.demand = executed.runner.demand
+        self._runner = executed.runner
+        self._test = executed.sequence[executed.position]
+        self._earlier = executed.sequence[: executed.position]
         self._first_results = first_results
         self._deadline = deadline
         self._record = record
@@ -63,7 +66,10 @@ class Diagnosis(Job):
                 self._record(finding)
 
     def _findings(self, seat: Seat) -> Iterator[Rerun]:
-        """Each replaces the last and is better founded, since the budget may end at any point."""
+        """Reruns the test, and yields ever better founded accounts of when it fails.
+
+        Each replaces the last, since the budget may end at any point.
+        """
         if self._fails_after([], seat):
             yield Rerun(Recurrence.STEADY)
             return
@@ -75,13 +81,14 @@ class Diagnosis(Job):
             return
         suspects = self._earlier
         while len(suspects) > 1:
-            yield Rerun(Recurrence.ORDER, f"fails after {suspects[0].name} to {suspects[-1].name}")
+            names = [test.name for test in suspects]
+            yield Rerun(Recurrence.ORDER, f"fails after {names[0]} to {names[-1]}", names)
             halves = suspects[len(suspects) // 2 :], suspects[: len(suspects) // 2]
             guilty = next((half for half in halves if self._fails_after(half, seat)), None)
             if guilty is None:
                 return
             suspects = guilty
-        yield Rerun(Recurrence.ORDER, f"fails after {suspects[0].name}")
+        yield Rerun(Recurrence.ORDER, f"fails after {suspects[0].name}", [suspects[0].name])
 
     def _fails_after(self, earlier: Sequence[PlannedTest], seat: Seat) -> bool:
         file, tests = self._runner.file, [*earlier, self._test]

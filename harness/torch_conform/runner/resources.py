@@ -39,7 +39,7 @@ def default_jobs(cards: int, card_memory: int | None) -> int:
 
 
 def _cgroup_numbers(name: str) -> list[int]:
-    """Nothing where there is no such limit."""
+    """Returns the numbers in one of the cgroup's files, or none if there is no such limit."""
     try:
         return [int(word) for word in (_CGROUP / name).read_text().split()]
     except (OSError, ValueError):

@@ -11,19 +11,19 @@ from torch_conform.errors import InconclusiveError
 from torch_conform.results.text import first_line
 from torch_conform.runner import supervise
 from torch_conform.runner.machine import CardFault, Seat, Site
-from torch_conform.runner.plan import Placement
+from torch_conform.runner.plan import CardDemand
 from torch_conform.runner.stop import POLL_SECONDS, Stop
 
 _MOST_CARD_FAULTS_FOR_A_JOB = 3
 
 
 class Job:
-    """What one worker process after another is to do."""
+    """A piece of work for the scheduler, which may take several worker processes in turn."""
 
-    placement = Placement()
+    demand = CardDemand()
 
     def run(self, seat: Seat) -> None:
-        """May raise `CardFault`, and is then run again."""
+        """Does the work in one process. If it raises `CardFault`, it is run again."""
         raise NotImplementedError
 
     def is_unfinished(self) -> bool:
@@ -31,11 +31,13 @@ class Job:
         return False
 
     def split_off(self) -> Self | None:
-        """While it runs: a part of its work that is worth another process, if there is one."""
+        """Gives up part of the work while the job runs, if a part is worth another process."""
         return None
 
 
-class Call(Job):
+class FunctionJob(Job):
+    """A job that calls one function."""
+
     def __init__(self, function: Callable[[Seat], None]) -> None:
         self._function = function
 
@@ -114,7 +116,7 @@ class Scheduler:
             while not self._stop.reason:
                 # What needs more cards than are left gets no result, and so is reported as not run.
                 self._waiting = [
-                    j for j in self._waiting if j.placement.fewest_cards <= len(self._cards)
+                    j for j in self._waiting if j.demand.fewest_cards <= len(self._cards)
                 ]
                 if not self._waiting and not self._running:
                     break
@@ -140,15 +142,15 @@ class Scheduler:
 
     def _seat_for(self, job: Job) -> Seat | None:
         load = Counter(card for seat in self._running.values() for card in seat.cards)
-        if job.placement.alone:
-            wanted = min(job.placement.most_cards, len(self._cards))
+        if job.demand.alone:
+            wanted = min(job.demand.most_cards, len(self._cards))
             free = [card for card in self._cards if not load[card]]
             share = wanted / min(len(self._cards), max(self.slots, wanted))
             return Seat(tuple(free[:wanted]), share) if len(free) >= wanted else None
         taken = {
             card
             for other, seat in self._running.items()
-            if other.placement.alone
+            if other.demand.alone
             for card in seat.cards
         }
         shared = [c for c in self._cards if c not in taken and load[c] < self._slots_per_card]

@@ -21,7 +21,7 @@ from torch_conform.worker import protocol
 def probe(
     machine: Machine, seat: Seat, capabilities: list[str]
 ) -> Iterator[tuple[str, str | None]]:
-    """Each capability with why it is missing, or None. With none, this checks the card."""
+    """Yields each capability with why it is missing, or None. Given none, it checks the card."""
     left, limit = deque(capabilities), machine.limits.starting
     while True:
         with machine.start_worker(protocol.Probe(tuple(left)), seat) as worker:
@@ -40,13 +40,13 @@ def probe(
 
 
 def list_tests(machine: Machine, seat: Seat, task: protocol.OpenFile) -> Iterator[protocol.Listing]:
-    room = machine.waiting_room
+    idle = machine.idle_workers
     listing = _list_and_wait(machine, seat, task)
-    if listing.fault and listing.fault.status is Status.FAIL and room.empty():
-        # A waiting file may have held what this one needs, such as a port.
+    if listing.fault and listing.fault.status is Status.FAIL and idle.end_all():
+        # An idle worker may have held what this one needs, such as a port.
         listing = _list_and_wait(machine, seat, task)
         if not listing.fault:
-            room.close()
+            idle.close()
     yield listing
 
 
@@ -55,7 +55,7 @@ def _list_and_wait(machine: Machine, seat: Seat, task: protocol.OpenFile) -> pro
         worker = stack.enter_context(machine.start_worker(task, seat))
         listing = _await_listing(machine, worker, task.file)
         can_wait = listing.tests and not listing.fault and not listing.holds_the_device
-        if can_wait and machine.waiting_room.admit(task.file.id, seat, worker):
+        if can_wait and machine.idle_workers.keep(task.file.id, seat, worker):
             stack.pop_all()
     return listing
 
@@ -74,7 +74,7 @@ def run_tests(
     no result, and is for the caller to run again.
     """
     file = task.file
-    if worker := machine.waiting_room.claim(file.id, seat):
+    if worker := machine.idle_workers.take(file.id, seat):
         with worker:
             # If this fails, the card or the file is at fault. A new worker will tell which.
             if not _proceed(machine, worker, file, proceed):
@@ -95,7 +95,7 @@ def run_tests(
 def _proceed(
     machine: Machine, worker: Worker, file: protocol.SourceFile, proceed: protocol.Proceed
 ) -> Result | None:
-    """Returns the fault, if the worker cannot go on to its tests."""
+    """Tells the worker to go on to its tests, and returns the fault if it cannot."""
     worker.send(proceed)
     try:
         worker.receive(machine.limits.starting, "the device did not answer")
@@ -114,7 +114,7 @@ def _run_queue(
     test = _take(queue)
     while test:
         following = _take(queue)
-        step = protocol.Step(
+        step = protocol.TestStep(
             test.name,
             following.name if following else None,
             test.timeout or machine.limits.test,
@@ -149,7 +149,7 @@ def _await_listing(machine: Machine, worker: Worker, file: protocol.SourceFile) 
 
 
 def _run_one(
-    machine: Machine, worker: Worker, file: protocol.SourceFile, step: protocol.Step
+    machine: Machine, worker: Worker, file: protocol.SourceFile, step: protocol.TestStep
 ) -> protocol.Finished:
     worker.send(step)
     started = time.monotonic()

@@ -1,13 +1,23 @@
 """Turns the suites, paths and test ids of a command line into test files."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from torch_conform.errors import UsageError, did_you_mean
-from torch_conform.locations import ROOT, SUITES, suite_names
+from torch_conform.locations import (
+    CALLS_SUFFIX,
+    RECORDINGS,
+    ROOT,
+    SAVED_CALLS,
+    SUITES,
+    model_names,
+    suite_names,
+)
 from torch_conform.options import user_path
+from torch_conform.results.moves import current_id
 from torch_conform.results.text import printable_id
 from torch_conform.worker.protocol import SourceFile
 
@@ -22,6 +32,8 @@ def anchored(target: str) -> str:
     # Not resolved: a link keeps its own name in the ids.
     local = Path(os.path.normpath(user_path(name)))
     for path in (local, ROOT / name):
+        if not local.exists() and _is_shipped(path):
+            path = ROOT / current_id(str(path.resolve().relative_to(ROOT)))
         if name and path.exists() and _is_shipped(path):
             return f"{path.resolve().relative_to(ROOT)}{separator}{tests}"
         if name and local.exists():
@@ -32,19 +44,32 @@ def anchored(target: str) -> str:
     raise UsageError(f"no suite, file or folder is called '{name}'.{hint}")
 
 
+def of_models(names: Sequence[str]) -> list[str]:
+    """The shipped recordings of these names, as `anchored` targets. 'all' stands for each."""
+    for name in names:
+        if name not in (*model_names(), "all"):
+            hint = did_you_mean(name, model_names()) or f" There are: {', '.join(model_names())}."
+            raise UsageError(f"no shipped recording is called '{name}'.{hint}")
+    chosen = model_names() if "all" in names else names
+    return [f"{RECORDINGS.relative_to(ROOT)}/{name}{CALLS_SUFFIX}" for name in chosen]
+
+
 def files_of(targets: Sequence[str], directory: Path) -> list[SourceFile]:
     """The files of `anchored` targets, each once. Ids are relative to `directory` if possible."""
     files: dict[str, SourceFile] = {}
-    for target in targets or suite_names():
+    names: dict[str, dict[str, None]] = defaultdict(dict)
+    saved = [str(directory / SAVED_CALLS)] * (directory / SAVED_CALLS).is_file()
+    for target in targets or [*suite_names(), *saved]:
         for file in _files_of_one(target, directory):
             earlier = files.get(file.id)
             if earlier and earlier.path != file.path:
                 raise UsageError(f"{file.path} and {earlier.path} would both have the id {file.id}")
-            if earlier:
-                names = dict.fromkeys((*(earlier.names or [""]), *(file.names or [""])))
-                file = replace(file, names=tuple(names) if any(names) else ())
+            names[file.id] |= dict.fromkeys(file.names or [""])
             files[file.id] = file
-    return list(files.values())
+    return [
+        replace(file, names=tuple(names[file.id]) if any(names[file.id]) else ())
+        for file in files.values()
+    ]
 
 
 def _files_of_one(target: str, directory: Path) -> Iterator[SourceFile]:
@@ -53,8 +78,8 @@ def _files_of_one(target: str, directory: Path) -> Iterator[SourceFile]:
     is_folder = given.is_dir()
     if is_folder and tests:
         raise UsageError(f"{target}: a test's id begins with its file, not a folder")
-    if not is_folder and given.suffix != ".py":
-        raise UsageError(f"{given} is not a Python file")
+    if not is_folder and given.suffix not in (".py", CALLS_SUFFIX):
+        raise UsageError(f"{given} is not a Python file, nor a {CALLS_SUFFIX} file of calls")
     paths = list(_test_files_in(given)) if is_folder else [given]
     if not paths:
         raise UsageError(f"{given} has no file named test_*.py or *_test.py")

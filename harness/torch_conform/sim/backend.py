@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch.utils import backend_registration
 
-from torch_conform.sim import autocast, memory, recurrent
+from torch_conform.device import kernel_trace
+from torch_conform.sim import autocast, compiler, fused, memory, recurrent
 from torch_conform.sim.catalogue import chosen_faults
-from torch_conform.sim.kernel import Kernel, MetadataKernel
+from torch_conform.sim.kernel import Kernel, MetadataKernel, PythonKernel
 from torch_conform.sim.module import SimModule
 from torch_conform.sim.planting import plant
 
@@ -26,7 +27,7 @@ _METADATA_ONLY = (
 # torch would build these from other operators, slowly or from ones that only a vendor has.
 _WHOLE = (
     *("copy_", "_to_copy", "clone", "_convolution", "convolution_backward"),
-    *("conj_physical_", "mode.values"),
+    *("conj_physical_", "mode.values", "_grouped_mm"),
 )
 
 # Registrations last as long as their library.
@@ -46,6 +47,7 @@ def register(name: str = "sim", module: SimModule | None = None) -> None:
             "(TORCH_DEVICE_BACKEND_AUTOLOAD=0 stops torch from loading an installed one)"
         )
     plant(chosen_faults())
+    compiler.plant(chosen_faults())
     backend_registration._setup_privateuseone_for_python_backend(name, module or SimModule(name))
     memory.stand_in_for_the_allocator()
     aten, everything = _library("aten"), _library("_")
@@ -55,6 +57,7 @@ def register(name: str = "sim", module: SimModule | None = None) -> None:
         aten.impl("_thnn_fused_lstm_cell", recurrent.lstm_cell, key)
         aten.impl("_thnn_fused_gru_cell", recurrent.gru_cell, key)
         aten.impl("_has_compatible_shallow_copy_type", _can_swap_data, key)
+    aten.impl("scaled_dot_product_attention", fused.choose_attention, f"Autograd{KEY}")
     autocast.register(aten, everything)
     if torch.distributed.is_available():
         _register_gloo(name)
@@ -78,6 +81,7 @@ def _kernels() -> dict[str, Callable[..., Any]]:
         name: Kernel(name) for name in (*names, *(f"aten::{name}" for name in _WHOLE))
     }
     kernels |= {f"aten::{name}": MetadataKernel(f"aten::{name}") for name in _METADATA_ONLY}
+    kernels |= {f"aten::{n}": PythonKernel(f"aten::{n}", f) for n, f in fused.KERNELS.items()}
     return kernels | {
         "aten::empty.memory_format": partial(_allocate, torch.empty),
         "aten::empty_strided": partial(_allocate, torch.empty_strided),
@@ -87,6 +91,7 @@ def _kernels() -> dict[str, Callable[..., Any]]:
     }
 
 
+@kernel_trace.recording(False)
 def _allocate(allocate: Callable[..., Tensor], *args: Any, **options: Any) -> Tensor:
     if options.get("pin_memory"):
         raise RuntimeError("Only dense CPU tensors can be pinned")
@@ -96,7 +101,7 @@ def _allocate(allocate: Callable[..., Tensor], *args: Any, **options: Any) -> Te
 
 
 def _can_swap_data(tensor: Tensor, source: Tensor) -> bool:
-    """Lets `Module.to` move parameters in place, as it does to CUDA."""
+    """Whether `source` can be the tensor's data, so that `Module.to` works in place as on CUDA."""
     return all(t.layout is torch.strided and not t.is_meta for t in (tensor, source))
 
 
@@ -112,7 +117,7 @@ def _set_to_tensor(tensor: Tensor, source: Tensor) -> Tensor:
 
 
 def _register_gloo(name: str) -> None:
-    """Gloo knows only the CPU and CUDA, so the collectives hand it CPU aliases."""
+    """Registers Gloo for the device. It knows only the CPU and CUDA, so it gets CPU aliases."""
     torch.distributed.Backend.backend_capability["gloo"].append(name)
     torch.distributed.Backend.default_device_backend_map[name] = "gloo"
     c10d = _library("c10d")

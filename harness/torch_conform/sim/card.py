@@ -20,6 +20,7 @@ class Card:
         #: Whether the late error, once raised, is raised again by everything.
         self.errors_stick = False
         self.is_poisoned = False
+        self.is_replaying = False  # a graph
         self._stuck_error: str | None = None
         self._damage_mark: Path | None = None
 

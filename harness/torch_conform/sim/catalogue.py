@@ -18,23 +18,31 @@ DAMAGE_VARIABLE = "TORCH_CONFORM_SIM_DAMAGE"
 
 @dataclass(frozen=True)
 class Fault:
-    """`when`, `gives` and `does` are Python expressions; planting.py says what they can use."""
+    """A defect that can be planted in the simulated device, or in Triton's interpreter.
+
+    `when`, `gives` and `does` are Python expressions; planting.py, compiler.py and interpreter.py
+    say what they can use.
+    """
 
     name: str
     kind: str
-    #: The public report on which it is modelled, as OWNER/REPOSITORY#NUMBER on GitHub.
-    report: str
     summary: str
-    #: The aten operators that it is planted in, in all their forms.
-    kernels: Sequence[str]
-    #: Lines of torch. The value of the last is the CPU's on a healthy device, and not with this.
+    #: Lines of torch or Triton. The value of the last is right on a healthy device, not with this.
     witness: str
+    #: The aten operators that it is planted in, in all their forms.
+    kernels: Sequence[str] = ()
+    #: For a miscompile: the aten operators whose nodes in a compiled graph it is planted in.
+    nodes: Sequence[str] = ()
+    #: For a fault of Triton's interpreter: the methods of its builder, or `Class.method`.
+    methods: Sequence[str] = ()
+    #: The public report on which it is modelled, if any, as OWNER/REPOSITORY#NUMBER on GitHub.
+    report: str = ""
     when: str = "True"
     #: The wrong values of the result, or a tuple of those of the first results.
     gives: str | None = None
     #: What happens in place of the call.
     does: str | None = None
-    #: The `op_db` entries that reach those kernels, or else the suites that do.
+    #: The `op_db` entries that reach it, and the suites that do, by default the operator suite.
     ops: Sequence[str] = ()
     suites: Sequence[str] = ()
     #: Narrows those suites, as -k does.

@@ -13,21 +13,23 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torch_conform.errors import ExitCode, InconclusiveError
-from torch_conform.locations import child_environment
+from torch_conform.locations import PACKAGE, child_environment
 from torch_conform.results import journal
 from torch_conform.results.records import FAILURES, Result, Status
 from torch_conform.results.text import counted
 from torch_conform.sim.catalogue import DAMAGE_VARIABLE, FAULTS_VARIABLE, LOG_VARIABLE, Fault
 
-_COMMAND = ("-m", "torch_conform", "run", "--device=sim", "--no-fallback", "--reruns=0")
+_COMMAND = ("-m", "torch_conform", "run", "--reruns=0")
+_ON_SIM = ("--device=sim", "--no-fallback")
+_INTERPRETED = ("--device=cpu", "--import=torch_conform.sim.interpreter")
 # A hang costs a whole time limit.
 _SHORT_LIMIT = ("--timeout=30", "--import-timeout=600")
 _NOT_A_KEYWORD = re.compile(r"[^\w.\[\]+-]")
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One run: each test's result, and the names of the faults that fired in it."""
+class SimRun:
+    """One run with planted faults: each test's result, and the faults that fired in it."""
 
     results: dict[str, Result]
     fired: dict[str, set[str]]
@@ -41,7 +43,9 @@ class Trial:
 
 
 @dataclass
-class Finding:
+class Detection:
+    """Whether the suites caught one fault, and with which test."""
+
     fault: Fault
     #: In how many tests it fired.
     firings: int = 0
@@ -49,38 +53,41 @@ class Finding:
 
 
 #: Plants these faults, and runs with these arguments of `torch-conform run`.
-Runner = Callable[[Sequence[Fault], Sequence[str]], Trial]
+Runner = Callable[[Sequence[Fault], Sequence[str]], SimRun]
 
 
-def detect(faults: Sequence[Fault], run: Runner, hints: Mapping[str, str]) -> list[Finding]:
-    """`hints` has, by a fault's name, a test to try before all the others of its operators."""
-    findings = [Finding(fault) for fault in faults]
-    _search([finding for finding in findings if finding.fault.name in hints], run, hints)
-    _search([finding for finding in findings if not finding.caught_by], run, {})
-    return findings
+def detect(faults: Sequence[Fault], run: Runner, hints: Mapping[str, str]) -> list[Detection]:
+    """Looks for a test that catches each fault.
+
+    `hints` has, by a fault's name, a test to try before all the others of its operators.
+    """
+    detections = [Detection(fault) for fault in faults]
+    _search([detection for detection in detections if detection.fault.name in hints], run, hints)
+    _search([detection for detection in detections if not detection.caught_by], run, {})
+    return detections
 
 
-def _search(findings: Sequence[Finding], run: Runner, hints: Mapping[str, str]) -> None:
-    by_name = {finding.fault.name: finding for finding in findings}
+def _search(detections: Sequence[Detection], run: Runner, hints: Mapping[str, str]) -> None:
+    by_name = {detection.fault.name: detection for detection in detections}
     suspects: dict[str, list[Result]] = {}
-    for group in sharing_runs([finding.fault for finding in findings]):
-        trial = run(group, _selection(group, hints))
+    for group in sharing_runs([detection.fault for detection in detections]):
+        sim_run = run(group, _selection(group, hints))
         for fault in group:
-            by_name[fault.name].firings = sum(fault.name in each for each in trial.fired.values())
-            suspects[fault.name] = _alarms_of_its_own(fault, trial, run, _ops(group))
+            by_name[fault.name].firings = sum(fault.name in each for each in sim_run.fired.values())
+            suspects[fault.name] = _alarms_of_its_own(fault, sim_run, run, _ops(group))
     # A fault can fire in the tests of its neighbours' operators too.
-    ops = _ops([finding.fault for finding in findings])
+    ops = _ops([detection.fault for detection in detections])
     # The first few nearly always settle it.
     for some in (slice(None, 2), slice(2, None)):
-        unsettled = [(f, suspects[f.fault.name][some]) for f in findings if not f.caught_by]
+        unsettled = [(f, suspects[f.fault.name][some]) for f in detections if not f.caught_by]
         passed = _passing_when_healthy([(f.fault, each) for f, each in unsettled], run, ops)
-        for finding, alarms in unsettled:
-            finding.caught_by = next((alarm for alarm in alarms if alarm.id in passed), None)
+        for detection, alarms in unsettled:
+            detection.caught_by = next((alarm for alarm in alarms if alarm.id in passed), None)
 
 
-def _alarms_of_its_own(fault: Fault, trial: Trial, run: Runner, ops: list[str]) -> list[Result]:
-    alarms = trial.alarms(fault)
-    its_own = [alarm for alarm in alarms if trial.fired[alarm.id] == {fault.name}]
+def _alarms_of_its_own(fault: Fault, sim_run: SimRun, run: Runner, ops: list[str]) -> list[Result]:
+    alarms = sim_run.alarms(fault)
+    its_own = [alarm for alarm in alarms if sim_run.fired[alarm.id] == {fault.name}]
     if its_own or not alarms:
         return its_own
     return run([fault], [*(alarm.id for alarm in alarms), *ops]).alarms(fault)
@@ -90,10 +97,12 @@ def _passing_when_healthy(
     alarms: Sequence[tuple[Fault, list[Result]]], run: Runner, ops: list[str]
 ) -> set[str]:
     by_op = {alarm.id for fault, each in alarms if fault.ops for alarm in each}
-    by_suite = {alarm.id for fault, each in alarms if fault.suites for alarm in each}
+    interpreted = {alarm.id for fault, each in alarms if fault.methods for alarm in each}
+    by_suite = {alarm.id for fault, each in alarms if not fault.ops for alarm in each} - interpreted
     # --op saves building the tests of every other operator.
-    trials = [run([], [*sorted(ids), *more]) for ids, more in ((by_op, ops), (by_suite, [])) if ids]
-    results = [result for trial in trials for result in trial.results.values()]
+    selections = [(by_op, ops), (by_suite, []), (interpreted, [])]
+    sim_runs = [run([], [*sorted(ids), *more]) for ids, more in selections if ids]
+    results = [result for sim_run in sim_runs for result in sim_run.results.values()]
     return {r.id for r in results if r.status is Status.PASS}
 
 
@@ -114,9 +123,11 @@ def _can_share(one: Fault, other: Fault) -> bool:
         not (one.lingers or other.lingers)
         and (one.kind == "breakdown") == (other.kind == "breakdown")
         # --op would leave out the tests of a whole suite.
-        and bool(one.ops) == bool(other.ops)
+        and (bool(one.ops), bool(one.suites)) == (bool(other.ops), bool(other.suites))
+        and bool(one.methods) == bool(other.methods)
+        and {*one.methods}.isdisjoint(other.methods)
         and {*one.ops}.isdisjoint(other.ops)
-        and {*one.kernels}.isdisjoint(other.kernels)
+        and {*one.kernels, *one.nodes}.isdisjoint({*other.kernels, *other.nodes})
     )
 
 
@@ -145,10 +156,20 @@ class CommandRunner:
         self._say = say
         self._runs = 0
 
-    def __call__(self, faults: Sequence[Fault], arguments: Sequence[str]) -> Trial:
-        self._runs += 1
+    def __call__(self, faults: Sequence[Fault], arguments: Sequence[str]) -> SimRun:
         planted = faults[0].name if len(faults) == 1 else counted(len(faults), "fault")
-        self._say(f"Run {self._runs}: {planted if faults else 'the healthy device'}")
+        title = planted if faults else "the healthy device"
+        is_triton = arguments[0].removeprefix("suites/").partition("/")[0] == "triton"
+        return self._run(title, faults, [*(_INTERPRETED if is_triton else _ON_SIM), *arguments])
+
+    def sweep(self, arguments: Sequence[str]) -> list[Result]:
+        """Runs the vacuity sweep, which tests the judge and no device."""
+        arguments = [str(PACKAGE / "operators/vacuity.py"), "--device=cpu", *arguments]
+        return list(self._run("the vacuity sweep", [], arguments).results.values())
+
+    def _run(self, title: str, faults: Sequence[Fault], arguments: Sequence[str]) -> SimRun:
+        self._runs += 1
+        self._say(f"Run {self._runs}: {title}")
         out, log = self._folder / f"run-{self._runs}", self._folder / f"run-{self._runs}.fired"
         log.write_bytes(b"")
         variables = {
@@ -171,8 +192,13 @@ class CommandRunner:
         if run is None or (run.ending and done.returncode != ExitCode.UNEXPECTED):
             last_lines = "\n".join(done.stdout.splitlines()[-20:])
             raise InconclusiveError(f"run {self._runs} did not finish:\n{last_lines}")
-        fired = defaultdict(set)
-        for line in log.read_text(encoding="utf-8").splitlines():
-            name, _, test = line.partition("\t")
-            fired[test].add(name)
-        return Trial(run.results, dict(fired))
+        return SimRun(run.results, fired_in(log))
+
+
+def fired_in(log: Path) -> dict[str, set[str]]:
+    """By test, the faults that a run's log says fired."""
+    fired = defaultdict(set)
+    for line in log.read_text(encoding="utf-8").splitlines():
+        name, _, test = line.partition("\t")
+        fired[test].add(name)
+    return dict(fired)

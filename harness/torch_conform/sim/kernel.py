@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
+from torch_conform.device import kernel_trace
 from torch_conform.sim import memory
 from torch_conform.sim.card import CARD
 
@@ -32,7 +33,7 @@ _HOST_ARGUMENTS = {
 
 
 def find_operator(qualified_name: str) -> Any:
-    """The overload that the dispatcher calls, say, 'aten::add.out'."""
+    """Returns the overload that the dispatcher knows by a name such as 'aten::add.out'."""
     namespace, _, name = qualified_name.partition("::")
     packet, _, overload = name.partition(".")
     return getattr(getattr(getattr(torch.ops, namespace), packet), overload or "default")
@@ -65,6 +66,8 @@ class Kernel:
     def signature(self) -> Signature:
         return Signature(self.operator)
 
+    # A real kernel's insides are not seen either, and this one's dozen calls would be slow to see.
+    @kernel_trace.recording(False)
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(self.signature.names, args, strict=False), **kwargs)
         if self.name in _COPIES:
@@ -139,8 +142,20 @@ class Kernel:
                     memory.follow(*originals[id(alias)])
 
 
+class PythonKernel(Kernel):
+    """A kernel that a function of ours computes, in place of the CPU's."""
+
+    def __init__(self, qualified_name: str, function: Callable[..., Any]) -> None:
+        super().__init__(qualified_name)
+        self._function = function
+
+    def run(self, arguments: Arguments) -> Any:
+        with CARD.drawing():
+            return self._function(**self.signature.defaults | arguments)
+
+
 class MetadataKernel(Kernel):
-    """For views and the like, whose CPU kernels touch no data and so serve any device."""
+    """The kernel of a view or the like, whose CPU kernel touches no data and serves any device."""
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self.name in REPLACEMENTS:

@@ -1,7 +1,7 @@
-"""The words in which faults are written: questions about a CPU tensor, and ways to misread one."""
+"""Helpers for the expressions of faults: questions about a CPU tensor, and ways to misread one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -39,7 +39,7 @@ def has_gaps(tensor: Tensor) -> bool:
 
 
 def memory_from(tensor: Tensor) -> Tensor:
-    """Its storage, from its first element to the end."""
+    """Returns the tensor's storage, from the tensor's first element to the end."""
     count = tensor.untyped_storage().nbytes() // tensor.itemsize - int(tensor.storage_offset())
     return tensor.as_strided([max(count, 0)], [1])
 
@@ -65,20 +65,20 @@ def junk(like: Tensor) -> Tensor:
 
 
 def fill_from(tensor: Tensor, dim: int | None, start: int, value: float = 0) -> Tensor:
-    """Without what lies from `start` on, along a dimension or else in the flattened tensor."""
+    """Returns a copy that holds `value` from `start` on, along `dim` or else when flattened."""
     result = tensor.clone(memory_format=torch.contiguous_format)
     (result.view(-1) if dim is None else result.movedim(dim, 0))[start:] = value
     return result
 
 
 def drop_tail(tensor: Tensor, dim: int | None, width: int, value: float = 0) -> Tensor:
-    """Without the last block, if that is not whole."""
+    """Returns a copy that holds `value` in its last block of `width`, if that is not whole."""
     length = tensor.numel() if dim is None else tensor.shape[dim]
     return fill_from(tensor, dim, length - length % width, value)
 
 
 def wrapped(tensor: Tensor, dim: int, period: int) -> Tensor:
-    """As read with an index that wraps round."""
+    """Returns the tensor as it is read with an index that wraps round after `period`."""
     return tensor.index_select(dim, torch.arange(tensor.shape[dim], device=memory.CPU) % period)
 
 
@@ -91,7 +91,7 @@ def rounded(number: float, dtype: torch.dtype) -> float:
 
 
 def shortened(tensor: Tensor, bits: int, *, truncate: bool = False) -> Tensor:
-    """In float32 with this many bits of fraction, and ties rounded away from zero."""
+    """Rounds to float32 with this many bits of fraction, with ties away from zero."""
     unit = 1 << (23 - bits)
     short = (tensor.float().view(torch.int32) + (0 if truncate else unit // 2)) & -unit
     return short.view(torch.float32).where(tensor.isfinite(), tensor.float())
@@ -127,3 +127,13 @@ def seen_before(tensor: Tensor) -> bool:
 
 def copy_of_generator() -> torch.Generator:
     return CARD.generator.clone_state()
+
+
+def hidden_after(query: Tensor, key: Tensor, last_seen: Callable[[Tensor], Tensor]) -> Tensor:
+    """An additive mask for attention. `last_seen` gives the last key for each query."""
+    rows, columns = (torch.arange(x.shape[2], device=memory.CPU) for x in (query, key))
+    return torch.where(columns <= last_seen(rows).view(-1, 1), 0, -inf)
+
+
+def is_replaying() -> bool:
+    return CARD.is_replaying

@@ -10,21 +10,26 @@ from typing import Any
 import torch
 
 from torch_conform.errors import UsageError
+from torch_conform.sim import graphs
 from torch_conform.sim.card import CARD
 
 CARDS_VARIABLE = "TORCH_CONFORM_SIM_CARDS"
 
 
 @dataclass(frozen=True)
-class Properties:
+class DeviceProperties:
     name: str = "simulated card"
     total_memory: int = 16 * 2**30
 
 
 class SimModule(ModuleType):
-    """Subclass it to imitate a vendor's module. Variables are read on use, so after any fork."""
+    """The simulated device's module. Subclass it to imitate a vendor's.
+
+    Variables are read on use, so after any fork.
+    """
 
     visibility_variable = "SIM_VISIBLE_DEVICES"
+    SIMGraph, graph = graphs.Graph, graphs.GraphCapture
 
     def __init__(self, name: str = "sim") -> None:
         super().__init__(f"torch.{name}")
@@ -32,7 +37,7 @@ class SimModule(ModuleType):
         self._initialized = False
 
     def visible_cards(self) -> list[int]:
-        """As with CUDA, the list ends at the first entry that is not a card."""
+        """Returns the visible cards. As with CUDA, they end at the first entry that is not one."""
         count = os.environ.get(CARDS_VARIABLE, "1")
         if not count.isdecimal():
             raise UsageError(f"{CARDS_VARIABLE} must be a number of cards, not '{count}'")
@@ -52,7 +57,7 @@ class SimModule(ModuleType):
         return self.device_count() > 0
 
     def _lazy_init(self) -> None:
-        """torch calls this before it makes the first tensor on the device."""
+        """Starts the device. torch calls this before it makes the first tensor there."""
         if not self.is_available():
             raise RuntimeError(f"no card of {self.__name__} is visible")
         if not self._initialized:
@@ -103,7 +108,7 @@ class SimModule(ModuleType):
         CARD.generator.set_state(new_state)
 
     def get_device_properties(self, device: Any = None) -> Any:
-        return Properties()
+        return DeviceProperties()
 
     def get_device_name(self, device: Any = None) -> str:
         return str(self.get_device_properties(device).name)

@@ -1,7 +1,7 @@
 """Puts faults into the kernels.
 
 A fault's expressions can use `torch`, the operator's arguments under their names in its schema (as
-CPU tensors), the functions of mistakes.py, and the public members of `Call`.
+CPU tensors), the functions of mistakes.py, and the public members of `KernelCall`.
 """
 
 import os
@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import torch
 from torch import Tensor
@@ -28,7 +28,7 @@ _SECRETLY_WRITTEN = ("running_mean", "running_var")
 _remembered: dict[tuple[Any, ...], Any] = {}
 
 
-class Call:
+class KernelCall:
     """One call of a kernel, and the ways in which it can go wrong."""
 
     def __init__(self, kernel: Kernel, arguments: Arguments, on_cpu: set[str]) -> None:
@@ -40,7 +40,7 @@ class Call:
         self.target: Any = next(map(arguments.get, kernel.signature.written), None)
 
     def argument(self, name: str) -> Any:
-        """For one that only some overloads have, or whose name is a keyword."""
+        """Returns an argument whose name is a keyword, or that only some overloads have."""
         return self._arguments.get(name)
 
     def launch(self, /, **changes: Any) -> Any:
@@ -117,7 +117,13 @@ class Call:
         return self.launch()
 
 
-_CALL_METHODS = [name for name in vars(Call) if not name.startswith("_")]
+_CALL_METHODS = [name for name in vars(KernelCall) if not name.startswith("_")]
+
+
+class Launchable(Protocol):
+    """A call that a fault can change."""
+
+    def launch(self) -> Any: ...
 
 
 class PlantedFault:
@@ -134,7 +140,7 @@ class PlantedFault:
             # Written for another overload or rank. An accidental error would be too easy to catch.
             return False
 
-    def fire(self, call: Call, scope: dict[str, Any]) -> Any:
+    def fire(self, call: Launchable, scope: dict[str, Any]) -> Any:
         if self._fault.does:
             self._log()
             return eval(self._effect, scope)
@@ -172,7 +178,7 @@ def _would_change(output: Tensor | None, values: Tensor | None) -> bool:
 def _run_with(
     faults: list[PlantedFault], kernel: Kernel, arguments: Arguments, on_cpu: set[str]
 ) -> Any:
-    call = Call(kernel, arguments, on_cpu)
+    call = KernelCall(kernel, arguments, on_cpu)
     scope = vars(mistakes) | {name: getattr(call, name) for name in (*_CALL_METHODS, *vars(call))}
     scope |= kernel.signature.defaults | arguments
     for fault in faults:

@@ -7,8 +7,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from torch_conform.device.target import current_target
-from torch_conform.oracle.compare import assert_equal, difference
-from torch_conform.oracle.reference import Reference
+from torch_conform.oracle.compare import Reference, assert_equal, difference
 from torch_conform.testing.script import insist_on_run_tests
 
 

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map, tree_map_only
 
+from torch_conform.calls.layouts import Layout
+from torch_conform.calls.tensors import describe_tensor
 from torch_conform.device.target import current_target
-from torch_conform.oracle.compare import assert_equal
-from torch_conform.oracle.inputs import describe_tensor
-from torch_conform.oracle.layouts import Layout
-from torch_conform.oracle.reference import Reference, reference, tensors_in
+from torch_conform.oracle.compare import Reference, assert_equal
+from torch_conform.oracle.reference import reference, tensors_in
 
 
 def to_device(values: Any, layout: Layout = Layout.CONTIGUOUS) -> Any:

@@ -3,7 +3,10 @@
 import inspect
 import sys
 from collections.abc import Generator
+from dataclasses import replace
 from functools import partial
+from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -11,14 +14,19 @@ import torch
 
 from torch_conform.device.capabilities import dtype_name
 from torch_conform.errors import UsageError, unknown
+from torch_conform.locations import CALLS_SUFFIX
 from torch_conform.options import LEVELS, Selection, unaliased
-from torch_conform.testing import upstream
+from torch_conform.results import recordings
 from torch_conform.testing.case import TestCase
 from torch_conform.testing.marks import MARKS, dtypes_of, level_of, ops_of
 from torch_conform.testing.parameters import with_variants
+from torch_conform.testing.upstream.classes import is_upstream_class
+from torch_conform.testing.upstream.generation import LeftOut
 
 #: For suites that build their cases late, so that they can leave out what is not selected.
 SELECTION = pytest.StashKey[Selection]()
+#: The level that was asked for, which decides a test's inputs even where every level is listed.
+LEVEL_OF_INPUTS = pytest.StashKey[str]()
 
 
 class Refused(pytest.Item):
@@ -36,14 +44,25 @@ class Refused(pytest.Item):
 
 
 class Collection:
-    def __init__(self, selection: Selection) -> None:
-        self._selection = selection
+    def __init__(self, selection: Selection, every_level: bool = False) -> None:
+        self._level = selection.level
+        self._selection = replace(selection, level=LEVELS[-1]) if every_level else selection
         self._dtypes = {named_dtype(name) for name in selection.dtypes}
 
     def pytest_configure(self, config: pytest.Config) -> None:
-        config.stash[SELECTION] = self._selection
+        config.stash[SELECTION], config.stash[LEVEL_OF_INPUTS] = self._selection, self._level
         for name, meaning in MARKS.items():
             config.addinivalue_line("markers", f"{name}: {meaning}")
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> Any:
+        if file_path.suffix == CALLS_SUFFIX and parent.session.isinitpath(file_path):
+            # By name, as they stand on the operator suite, which most files do not need.
+            if recordings.is_recording(file_path):
+                replays = import_module("torch_conform.recording.replays")
+                return replays.RecordingFile.from_parent(parent, path=file_path)
+            saved = import_module("torch_conform.operators.saved_calls")
+            return saved.CallsFile.from_parent(parent, path=file_path)
+        return None
 
     def pytest_make_parametrize_id(self, val: object) -> str | None:
         return dtype_name(val) if isinstance(val, torch.dtype) else None
@@ -96,12 +115,16 @@ def named_dtype(name: str) -> torch.dtype:
 
 
 def _was_imported(test: Any, module: Any) -> bool:
-    """Not so for what a factory made, nor for PyTorch's own files, which do this on purpose."""
+    """Whether the test was imported from another module, and so would run twice.
+
+    Not so for what a factory made, nor for PyTorch's own files, which do this on purpose.
+    """
     home = sys.modules.get(getattr(test, "__module__", ""))
     return (
         home is not module
         and getattr(home, getattr(test, "__name__", ""), None) is test
-        and not upstream.is_upstream_class(test)
+        and not is_upstream_class(test)
+        and LeftOut not in getattr(test, "__mro__", ())
     )
 
 

@@ -63,7 +63,10 @@ class EmptyBodies:
 
 
 def _can_await(item: pytest.Function) -> bool:
-    """pytest itself refuses a plain function that is async, unless a plugin runs it."""
+    """Whether an async test is either awaited or refused without our help.
+
+    pytest itself refuses a plain function that is async, unless a plugin runs it.
+    """
     cls = item.cls or object
     return issubclass(cls, unittest.IsolatedAsyncioTestCase) or not issubclass(
         cls, unittest.TestCase
@@ -72,7 +75,7 @@ def _can_await(item: pytest.Function) -> bool:
 
 @contextmanager
 def _failing_if_never_awaited(name: str) -> Iterator[None]:
-    """A decorator may drop the test's coroutine. Python calls this hook to warn of that."""
+    """Fails the test if its coroutine is dropped without being awaited, as by a decorator."""
     __tracebackhide__ = True
     warn, dropped = vars(warnings)["_warn_unawaited_coroutine"], []
 

@@ -4,7 +4,6 @@ import pytest
 
 from torch_conform.device.fallback_watch import FallbackWatch
 from torch_conform.results import facts, fallbacks
-from torch_conform.testing import upstream
 
 
 class FallbackPlugin:
@@ -14,14 +13,16 @@ class FallbackPlugin:
         self._outcomes: set[str] = set()
         self._is_watching = False
 
-    def begin(self, item: pytest.Item) -> None:
+    def begin(self) -> None:
         self._outcomes.clear()
         self._is_watching = True
-        # The profiler holds weak references to tensors, which some of PyTorch's tests count.
-        self._watch.begin(may_trace=not upstream.is_upstream_class(getattr(item, "cls", None)))
+        self._watch.begin()
 
     def end(self, has_failed: bool) -> None:
-        """After the test has run to its end, so that a fallback hides no wrong value."""
+        """Records the test's fallbacks, and fails it if they are forbidden.
+
+        This comes after the test has run to its end, so that a fallback hides no wrong value.
+        """
         __tracebackhide__ = True
         if not self._is_watching:  # it was skipped for what it needs
             return

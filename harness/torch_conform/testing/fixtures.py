@@ -24,7 +24,7 @@ def devices() -> list[torch.device]:
 
 
 def _fixture_for(flag: Callable[..., flags.Flag], on_by_request: bool) -> Any:
-    """Its value takes the flag's arguments, and sets the flag until the test ends."""
+    """Makes a fixture whose value takes the flag's arguments, and sets it until the test ends."""
 
     def fixture() -> Iterator[Callable[..., Any]]:
         with ExitStack() as stack:

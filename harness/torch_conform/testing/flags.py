@@ -151,7 +151,7 @@ def _compiled_kernels_set_aside() -> Iterator[None]:
 
 
 def _kernel_caches() -> list[dict[Any, Any]]:
-    """Each Triton function keeps its compiled kernels in memory too."""
+    """Returns the caches in which Triton's functions keep their compiled kernels in memory."""
     if "triton" not in sys.modules:
         return []
     function_type = sys.modules["triton"].JITFunction

@@ -12,7 +12,11 @@ from torch_conform.results.patterns import matches
 from torch_conform.testing.flags import variable_setting
 from torch_conform.testing.variable_writers import VariableWriters
 
-LEFT_STATE_CHANGED = "left state changed"
+
+class LeftStateChanged(pytest.fail.Exception):  # type: ignore[name-defined,misc]
+    """A test or a fixture did not put a global setting back."""
+
+
 # torch and Triton set these for themselves on first use.
 _VOLATILE_VARIABLES = (
     *("KMP_DUPLICATE_LIB_OK", "KMP_INIT_AT_FORK", "CUDA_HOME"),
@@ -48,11 +52,13 @@ class StateGuard:
             if (old, new) not in (("none", "ieee"), ("ieee", "none"))
         ]
         if blamed:
-            pytest.fail(f"{culprit} {LEFT_STATE_CHANGED}: {'; '.join(blamed)}", pytrace=False)
+            raise LeftStateChanged(
+                f"{culprit} left state changed: {'; '.join(blamed)}", pytrace=False
+            )
 
     def _changed_variables(
         self, before: dict[bytes, bytes], is_the_back_ends: dict[str, bool]
-    ) -> settings.Snapshot:
+    ) -> settings.SavedSettings:
         if (now := _raw_environment()) == before:
             return []
         changed = {os.fsdecode(name) for name, _ in before.items() ^ now.items()}
@@ -67,7 +73,10 @@ class StateGuard:
 
 
 def _is_inductors_own(variable: str) -> bool:
-    """Inductor points Triton's cache into its own folder when it first compiles for a GPU."""
+    """Whether Inductor, and not a test, set this environment variable.
+
+    Inductor points Triton's cache into its own folder when it first compiles for a GPU.
+    """
     own_folder = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
     value = os.environ.get(variable, "")
     return (

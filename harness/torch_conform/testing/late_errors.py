@@ -17,7 +17,10 @@ _SECONDS_FOR_THREADS = 3
 
 
 def report_to(report: Callable[[str], None]) -> None:
-    """From now on: what a thread or a user's exit handler raises, and a finalizer's assertion."""
+    """Passes to `report` each later error of a thread or a user's exit handler.
+
+    It also passes on the failed assertion of a finalizer.
+    """
     print_unraisable = sys.__unraisablehook__
 
     def in_a_thread(raised: threading.ExceptHookArgs) -> None:
@@ -42,18 +45,20 @@ def _message(where: str, error: BaseException) -> str:
 
 
 def wait_for_threads() -> None:
-    """For a while, and only for those that run the user's own code: libraries keep idle ones."""
+    """Waits a while for the threads that run the user's own code. Libraries keep idle ones."""
     deadline = time.monotonic() + _SECONDS_FOR_THREADS
-    while time.monotonic() < deadline and _a_thread_runs_the_users_code():
+    while time.monotonic() < deadline and _a_thread_may_still_report():
         time.sleep(0.02)
 
 
-def _a_thread_runs_the_users_code() -> bool:
+def _a_thread_may_still_report() -> bool:
     frames = sys._current_frames()
     del frames[threading.get_ident()]
-    return any(isinstance(thread, threading.Timer) for thread in threading.enumerate()) or any(
-        _has_the_users_code(traceback.walk_stack(frame)) for frame in frames.values()
-    )
+    stacks = [list(traceback.walk_stack(frame)) for frame in frames.values()]
+    # A thread that is reporting its error has left the user's code already.
+    is_reporting = any(f.f_code.co_name == "invoke_excepthook" for s in stacks for f, _ in s)
+    has_timer = any(isinstance(thread, threading.Timer) for thread in threading.enumerate())
+    return is_reporting or has_timer or any(map(_has_the_users_code, stacks))
 
 
 def _has_the_users_code(stack: Iterable[tuple[FrameType, int]]) -> bool:

@@ -18,6 +18,7 @@ MARKS = {
     "conform_requires": "set by torch_conform.requires",
     "conform_op": "the operator that --op selects this test by",
     "conform_parameters": "the parameters of one variant of a TestCase method",
+    "conform_calls": "how often a recorded program made this test's call",
     "conform_flag": "set by a flag that decorates a class",
     "timeout(seconds)": "this test's own limit, in place of --timeout",
 }

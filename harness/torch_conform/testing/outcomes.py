@@ -8,12 +8,22 @@ import pytest
 
 from torch_conform.device.adapter import Adapter
 from torch_conform.locations import SUITES
-from torch_conform.oracle.reference import BrokenReferenceError
-from torch_conform.results.records import NO_REFERENCE, Status
+from torch_conform.oracle.isolation import BrokenReferenceError
+from torch_conform.results import differences
+from torch_conform.results.records import NO_REFERENCE, WRAPPED, Status
 from torch_conform.results.text import describe, first_line
 
 _UNSUPPORTED = re.compile(
     r"not implemented for '|Could not run '\w+::|not currently (implemented|supported)"
+)
+# Each kernel has its own words for a dtype that it does not take, but they demand and name a type.
+_DEMANDS = re.compile(
+    r"\b(support|unsupported|implemented|only|expect|must|should|require|cannot|can.t)", re.I
+)
+_NAMES_A_TYPE = re.compile(
+    r"\b(d?types?|b?float\w*|integ\w+|complex\w*|bool\w*|u?int\d*"
+    r"|(byte|char|short|long|half|double)(tensor)?)\b",
+    re.I,
 )
 
 
@@ -40,7 +50,13 @@ def classify(error: BaseException, test_file: Path, adapter: Adapter) -> tuple[S
     if isinstance(error, BrokenReferenceError) and test_file.is_relative_to(SUITES):
         return Status.NOT_RUN, first_line(f"{NO_REFERENCE}: {message}")
     if isinstance(error, AssertionError | pytest.fail.Exception) and message:
-        return Status.FAIL, first_line(message)
+        return Status.FAIL, first_line(first_line(message) + differences.in_one_line(message))
+    if (cause := _unwrapped(error)) is not error:
+        status, said = classify(cause, test_file, adapter)
+        said = said.removeprefix(f"{type(cause).__name__}: ")
+        # Older torches say only which sample it was, and known failures have that as a signature.
+        sample = f"; {WRAPPED}{message}" if message.startswith("Caused by") else ""
+        return status, first_line(f"{WRAPPED}{said}{sample}")
     summary = adapter.summarize_error(_with_its_cause(error, message))
     reason = first_line(f"{type(error).__name__}: {summary}".removesuffix(": "))
     says_unsupported = (
@@ -50,6 +66,28 @@ def classify(error: BaseException, test_file: Path, adapter: Adapter) -> tuple[S
         or (isinstance(error, NotImplementedError) and not _raised_in(error, test_file))
     )
     return (Status.UNSUPPORTED if says_unsupported else Status.FAIL), reason
+
+
+def is_an_assertion(error: BaseException) -> bool:
+    """Whether a check failed, or the harness ended the test, and no other error was raised."""
+    return isinstance(
+        _unwrapped(error), AssertionError | pytest.fail.Exception | OutcomeError | DeviceFaultError
+    )
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """PyTorch's `@ops` and `@modules` wrap any error in a bare one that names the sample."""
+    return error.__cause__ if hasattr(error, "_tracked_input") and error.__cause__ else error
+
+
+def refuses_a_dtype(error: Exception, adapter: Adapter) -> bool:
+    """Whether the error says that a kernel is missing, or is about types, and is not a fault."""
+    if classify(error, Path(), adapter)[0] is Status.UNSUPPORTED:
+        return True
+    message = first_line(adapter.summarize_error(_message(error)))
+    if not isinstance(error, RuntimeError | TypeError) or "INTERNAL ASSERT" in message:
+        return False
+    return bool(_DEMANDS.search(message) and _NAMES_A_TYPE.search(message))
 
 
 def _message(error: BaseException) -> str:

@@ -7,8 +7,9 @@ bare pytest. The report of a phase that raised gains `conform_status` and `confo
 import random
 import warnings
 import zlib
-from collections.abc import Generator
+from collections.abc import Generator, Set
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import numpy
@@ -21,25 +22,31 @@ from torch_conform.errors import UsageError
 from torch_conform.options import Selection
 from torch_conform.results import facts
 from torch_conform.results.text import describe, first_line
-from torch_conform.testing import fixtures, pitfalls, upstream
+from torch_conform.testing import coverage, fixtures, pitfalls
 from torch_conform.testing.collection import Collection
 from torch_conform.testing.empty_bodies import EmptyBodies
 from torch_conform.testing.fallback_plugin import FallbackPlugin
-from torch_conform.testing.guard import StateGuard
+from torch_conform.testing.guard import LeftStateChanged, StateGuard
 from torch_conform.testing.marks import needs_of
-from torch_conform.testing.outcomes import DeviceFaultError, classify
+from torch_conform.testing.outcomes import DeviceFaultError, classify, is_an_assertion
+from torch_conform.testing.upstream.plugin import UpstreamPlugin
 
 _FAILED = pytest.StashKey[bool]()
 _WIDER_SCOPE = pytest.StashKey[bool]()
 _OWN_TEARDOWN_ERROR = pytest.StashKey[BaseException]()
-_SKIP_REASON = pytest.StashKey[str]()
 
 
 class DevicePlugin:
-    def __init__(self, target: Target, selection: Selection) -> None:
+    def __init__(
+        self,
+        target: Target,
+        selection: Selection,
+        every_level: bool = False,
+        files: Set[Path] = frozenset(),
+    ) -> None:
         self._target = target
         self._selection = selection
-        self._collection = Collection(selection)
+        self._collection = Collection(selection, every_level)
         self._empty_bodies = EmptyBodies()
         self._guard = StateGuard(target)
         self._watched: set[pytest.Item | pytest.Class] = set()
@@ -49,12 +56,17 @@ class DevicePlugin:
         self._fallbacks = FallbackPlugin(watch, selection.no_fallback) if watch else None
         if selection.no_fallback and not watch:
             raise UsageError(f"--no-fallback: the {target.adapter.name} adapter cannot see one")
-        upstream.restrict_to(target.adapter.device_type)
+        self._upstream = UpstreamPlugin(target, selection, files)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_load_initial_conftests(self, early_config: pytest.Config) -> None:
+        self._upstream.begin_importing(early_config)
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.pluginmanager.register(self._collection, "torch-conform-collection")
         config.pluginmanager.register(fixtures, "torch-conform-fixtures")
         config.pluginmanager.register(self._empty_bodies, "torch-conform-empty-bodies")
+        config.pluginmanager.register(self._upstream, "torch-conform-upstream")
         if self._fallbacks:
             config.pluginmanager.register(self._fallbacks, "torch-conform-fallbacks")
         # An assertion that fails in a thread would otherwise be a warning beside a pass.
@@ -66,15 +78,13 @@ class DevicePlugin:
         in_a_finalizer = "(?s).*AssertionError:pytest.PytestUnraisableExceptionWarning"
         config.addinivalue_line("filterwarnings", f"error:{in_a_finalizer}")
 
-    def pytest_collection_finish(self) -> None:
-        upstream.finish_set_up()
-
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> Generator[None]:
         facts.take()
         self._check_needs(item)
+        coverage.allow(self._target.adapter)
         if self._fallbacks:
-            self._fallbacks.begin(item)
+            self._fallbacks.begin()
         yield
         pitfalls.skip_if_given_another_device(item, self._target.device)
         self._watch(item)
@@ -125,18 +135,9 @@ class DevicePlugin:
         self._target.adapter.seed(seed)
 
     @pytest.hookimpl(wrapper=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None]:
+    def pytest_runtest_call(self) -> Generator[None]:
         __tracebackhide__ = True
-        device = self._target.device
-        if pitfalls.may_ignore_the_device(item, device):
-            with upstream.DeviceWatch(device) as watch:
-                yield
-            if not watch.used and upstream.is_upstream_class(getattr(item, "cls", None)):
-                item.stash[_SKIP_REASON] = f"used only the CPU, so says nothing of {device.type}"
-            elif not watch.used:
-                facts.label(f"never used {device.type}")
-        else:
-            yield
+        yield
         # A device reports many errors late. Now they land on the test that caused them.
         self._target.synchronize()
 
@@ -163,11 +164,12 @@ class DevicePlugin:
 
     @pytest.hookimpl(specname="pytest_runtest_teardown")
     def pytest_tear_down_the_test_alone(self, item: pytest.Item) -> None:
-        """Before pytest tears down its class and module too, to tell their errors apart."""
+        """Tears the test down before its class and module, to tell their errors apart."""
         try:
             item.session._setupstate.teardown_exact(item.parent)  # type: ignore[arg-type]
         except (Exception, pytest.fail.Exception, BaseExceptionGroup) as error:
             item.stash[_OWN_TEARDOWN_ERROR] = error
+        coverage.finish()
         try:
             if self._fallbacks:
                 self._fallbacks.end(has_failed=_OWN_TEARDOWN_ERROR in item.stash)
@@ -196,21 +198,18 @@ class DevicePlugin:
             report.conform_status, report.conform_reason = map(
                 str, classify(call.excinfo.value, item.path, self._target.adapter)
             )
+            report.conform_raised = not is_an_assertion(call.excinfo.value)
+            report.conform_left_state = call.excinfo.errisinstance(LeftStateChanged)
             if call.when == "teardown":
                 # An xfail speaks of the test's body, not of leaked state or a poisoned card.
                 report.outcome = "failed"
                 vars(report).pop("wasxfail", None)
                 if item.stash.get(_WIDER_SCOPE, False) and not self.device_fault:
                     report.conform_wider_scope = True
-        elif report.passed and call.when == "call" and _SKIP_REASON in item.stash:
-            report.outcome, report.longrepr = (
-                "skipped",
-                (str(item.path), 0, item.stash[_SKIP_REASON]),
-            )
         return report
 
 
 def seed_for(item: pytest.Item, run_seed: int) -> int:
-    """From the id without its folders, so that it does not depend on where the run started."""
+    """Derives the test's seed from its id without folders, which depend on where the run began."""
     name = item.nodeid.partition("::")[2]
     return zlib.crc32(f"{run_seed} {item.path.name}::{name}".encode(errors="backslashreplace"))

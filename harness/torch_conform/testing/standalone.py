@@ -60,7 +60,9 @@ class Standalone:
         self._known = known_files.load([own] * own.exists() + (config.option.expect or []))
         selection = options.Selection.from_arguments(config.option)
         today = datetime.now(timezone.utc).date().isoformat()
-        self._expectations = Expectations(self._known, self._identity, selection.level, today)
+        self._expectations = Expectations(
+            self._known, self._identity, selection.level, today, str(config.rootpath)
+        )
         self._any_ran = False
         self._forbids_fallbacks = selection.no_fallback
         self._has_fallen_back = False

@@ -46,7 +46,10 @@ def run_pytest(task: protocol.OpenFile, plugins: list[object]) -> None:
 
 
 def _tolerate_any_name() -> None:
-    """pytest puts each id in an environment variable, which cannot hold a lone surrogate."""
+    """Lets a test with any id run.
+
+    pytest puts each id in an environment variable, which cannot hold a lone surrogate.
+    """
     announce = runner._update_current_test_var
 
     def announce_if_possible(item: pytest.Item, when: Any) -> None:
@@ -67,7 +70,10 @@ def register_installed_plugins(
 
 @cache
 def _installed_plugins() -> dict[str, object]:
-    """Loaded once, in the fork server: pytest's own search takes longer than a small file."""
+    """Loads the installed pytest plugins, once, in the fork server.
+
+    pytest's own search takes longer than a small file.
+    """
     plugins = {}
     if not os.environ.get("PYTEST_DISABLE_PLUGIN_AUTOLOAD"):
         for entry_point in entry_points(group="pytest11"):
@@ -84,7 +90,10 @@ def warm_up() -> None:
 
 
 def drop_unused_work(session: pytest.Session, task: protocol.OpenFile) -> None:
-    """Half of a small test's time goes on what only pytest's own options would show."""
+    """Unregisters the pytest plugins that this file does not need.
+
+    Half of a small test's time goes on what only pytest's own options would show.
+    """
     if task.filter.pytest_arguments:
         return
     plugins = session.config.pluginmanager

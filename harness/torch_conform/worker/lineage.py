@@ -17,7 +17,7 @@ def _prctl(option: int, value: int) -> None:
 
 
 def adopt_orphans() -> None:
-    """Descendants whose parent dies become our children, even if they left our session."""
+    """Makes descendants whose parent dies our children, even if they left our session."""
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 
 

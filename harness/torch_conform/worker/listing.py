@@ -1,5 +1,6 @@
 """A file's tests by name, and what went wrong while pytest looked for them."""
 
+import re
 from collections import Counter
 from collections.abc import Generator
 from typing import Any
@@ -8,11 +9,13 @@ import pytest
 
 from torch_conform.errors import UsageError, did_you_mean
 from torch_conform.options import LEVELS
+from torch_conform.results.moves import on_device
 from torch_conform.results.records import Result, Status
 from torch_conform.results.text import describe, first_line, head_and_tail, printable_id
-from torch_conform.testing import upstream
 from torch_conform.testing.marks import level_of, needs_of, ops_of
 from torch_conform.testing.outcomes import skip_reason
+from torch_conform.testing.upstream.classes import was_generated
+from torch_conform.testing.upstream.generation import is_left_out
 from torch_conform.worker import protocol
 
 
@@ -75,11 +78,11 @@ class Lister:
             self._found.append(item)
 
     def _is_of_this_file(self, item: pytest.Item) -> bool:
-        """A path among pytest's own arguments brings in other files."""
+        """Whether the test is in the worker's file. A path among pytest's arguments adds others."""
         return item.path == self._task.file.path
 
     def chosen(self, items: list[pytest.Item]) -> dict[str, pytest.Item]:
-        """Those that were asked for, by the names that the journal knows them by."""
+        """Returns the tests that were asked for, by their names in the journal."""
         self._check_that_there_are_tests()
         named: dict[str, pytest.Item] = {}
         seen: Counter[str] = Counter()
@@ -87,26 +90,26 @@ class Lister:
             name = printable_id(item.nodeid.partition("::")[2])
             seen[name] += 1
             named[f"{name}#{seen[name]}" if seen[name] > 1 else name] = item
-        asked = self._task.file.names
+        asked = dict.fromkeys(on_device(name, self._device_type) for name in self._task.file.names)
         if not asked:
             return named
-        for wanted in filter(None, () if self.fault else asked):
-            if not any(_is_within(name, wanted) for name in named):
-                hint = did_you_mean(wanted, {*named, *(name.partition("::")[0] for name in named)})
-                self.mistake = UsageError(f"{self._task.file.id} has no test '{wanted}'.{hint}")
+        present = {"", *(group for name in named for group in _groups_of(name))}
+        unknown = [wanted for wanted in asked if wanted not in present]
+        if unknown and not (self.fault or self._task.filter.narrows_ids):
+            hint = did_you_mean(unknown[-1], {*named, *(name.partition("::")[0] for name in named)})
+            self.mistake = UsageError(f"{self._task.file.id} has no test '{unknown[-1]}'.{hint}")
         level = LEVELS.index(self._task.filter.selection.level)
         return {
             name: item
             for name, item in named.items()
             if name in asked
-            or (level_of(item) <= level and any(_is_within(name, wanted) for wanted in asked))
+            or (level_of(item) <= level and any(group in asked for group in _groups_of(name)))
         }
 
     def _check_that_there_are_tests(self) -> None:
         if self.fault:
             return
-        generates = upstream.GENERATOR.encode() + b"(" in self._task.file.path.read_bytes()
-        if generates and not any(map(upstream.was_generated, self._found)):
+        if any(map(is_left_out, self._found)) and not any(map(was_generated, self._found)):
             reason = f"its device-generic classes make no tests for '{self._device_type}'"
             self.blame_file(Status.FAIL, reason)
         elif not self._found:
@@ -117,8 +120,10 @@ def planned(name: str, item: pytest.Item) -> protocol.PlannedTest:
     mark = item.get_closest_marker("timeout")
     seconds = mark and (mark.args[0] if mark.args else mark.kwargs.get("timeout"))
     timeout = float(seconds) if seconds else None
-    return protocol.PlannedTest(name, needs_of(item), timeout, ops_of(item))
+    calls = sum(mark.args[0] for mark in item.iter_markers("conform_calls"))
+    return protocol.PlannedTest(name, needs_of(item), timeout, ops_of(item), calls)
 
 
-def _is_within(name: str, wanted: str) -> bool:
-    return wanted in ("", name) or name.startswith((f"{wanted}::", f"{wanted}["))
+def _groups_of(name: str) -> list[str]:
+    """All that selects the test: nothing at all, its classes, its function, and its own name."""
+    return ["", *(name[: end.start()] for end in re.finditer(r"::|\[", name)), name]

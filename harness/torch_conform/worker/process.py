@@ -26,7 +26,10 @@ def run_fresh(channel: int, stacks: int) -> NoReturn:
 
 
 def run_forked(channel: int, stacks: int) -> NoReturn:
-    """Ends as an interpreter does, but for tearing down its modules, which takes a second."""
+    """Runs a forked worker, and exits as an interpreter does.
+
+    It leaves out only the teardown of modules, which takes a second.
+    """
     code = 0
     try:
         _work(channel, stacks)

@@ -34,11 +34,15 @@ class Filter:
 
     selection: Selection
     pytest_arguments: tuple[str, ...] = ()
+    #: The ids of the user's files that the run has whole. Another file need not run their classes.
+    whole_files: frozenset[str] = frozenset()
+    #: Whether the selection may leave out a test that is named, which is otherwise a mistake.
+    narrows_ids: bool = False
 
 
 @dataclass(frozen=True)
 class WarmUp:
-    """To the fork server, which answers with the reason why it must not be forked, or None."""
+    """Asks the fork server to import modules. It answers why it must not be forked, or None."""
 
     choice: DeviceChoice
     modules: tuple[str, ...]
@@ -46,12 +50,12 @@ class WarmUp:
 
 @dataclass(frozen=True)
 class Detect:
-    """Answered by the name of the device that is here."""
+    """Asks which device is here. The answer is its name."""
 
 
 @dataclass(frozen=True)
 class Survey:
-    """Answered by `Cards`, and then by the `DeviceReport` of the card at this position.
+    """Asks for the device's `Cards`, and then for the `DeviceReport` of the card at `position`.
 
     The worker then holds that card until it is ended.
     """
@@ -62,15 +66,17 @@ class Survey:
 
 @dataclass(frozen=True)
 class Probe:
-    """Answered, for each capability in turn, by why it is missing or by None."""
+    """Asks for capabilities. The answer for each in turn is why it is missing, or None."""
 
     capabilities: tuple[str, ...]
 
 
 @dataclass(frozen=True)
 class OpenFile:
-    """Answered by a `Listing`. Then `Proceed` is answered by `Started`, and each `Step` by
-    `Finished`, until None ends the worker.
+    """Asks a worker to import a test file. The answer is a `Listing`.
+
+    Then `Proceed` is answered by `Started`, and each `TestStep` by `Finished`, until None ends the
+    worker.
     """
 
     file: SourceFile
@@ -109,7 +115,7 @@ class DeviceReport:
     memory: int | None  # of one card; None if it uses the host's
     capabilities: list[str]
     declared: list[str]
-    known_failures: tuple[str, str] | None  # the path and the text of the adapter's own file
+    known_failures: list[tuple[str, str]]  # the path and the text of each of the adapter's files
     card_ids: dict[int, str] = field(default_factory=dict)
     fallback_wording: str | None = None
     notes: Sequence[str] = ()
@@ -120,6 +126,7 @@ class PlannedTest(NamedTuple):
     needs: Needs
     timeout: float | None = None
     ops: tuple[str, ...] = ()  # the names that --op selects it by
+    calls: int = 0  # how often a recorded program made its call
 
 
 @dataclass(frozen=True)
@@ -137,7 +144,9 @@ class Proceed:
     probed: Mapping[str, str | None]
 
 
-class Step(NamedTuple):
+class TestStep(NamedTuple):
+    """Asks a worker to run one test. The answer is `Finished`."""
+
     name: str
     following: str | None  # tells pytest which fixtures to keep
     timeout: float
@@ -145,14 +154,14 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Clock:
-    """During a step: whether the time that passes counts against the test."""
+    """Tells the controller whether the time that now passes counts against the running test."""
 
     running: bool
 
 
 @dataclass(frozen=True)
 class ReadPrinted:
-    """From a worker, at any time. Answered by the lines it has printed that announce a fallback."""
+    """Asks the controller, at any time, for the lines of output that announce a fallback."""
 
 
 class WrongCardError(InconclusiveError):
@@ -161,7 +170,7 @@ class WrongCardError(InconclusiveError):
 
 @dataclass(frozen=True)
 class Failing:
-    """During a step: the test has failed. This survives if its tear-down kills the process.
+    """Reports at once that the test has failed, in case its tear-down kills the process.
 
     After the last step: something that a test left running has failed.
     """

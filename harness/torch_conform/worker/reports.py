@@ -1,10 +1,11 @@
 """Folds pytest's reports on a test's set-up, call and tear-down into one result."""
 
+from typing import Any
+
 import pytest
 
 from torch_conform.results.records import FAILURES, Result, Status, file_of
 from torch_conform.results.text import first_line, head_and_tail
-from torch_conform.testing.guard import LEFT_STATE_CHANGED
 from torch_conform.testing.marks import xfail_reason
 from torch_conform.testing.outcomes import skip_reason
 
@@ -52,13 +53,19 @@ def _failure(test_id: str, reports: list[pytest.TestReport]) -> Result:
     others = list(map(first_line, dict.fromkeys(reasons)))[1 if len(shown) == 1 else 0 :]
     if any(report.when == "call" and not hasattr(report, "context") for report in reports):
         # The error cut the body short, before it could put things back.
-        others = [reason for reason in others if LEFT_STATE_CHANGED not in reason]
+        leaks = [r.conform_reason for r in reports if getattr(r, "conform_left_state", False)]
+        others = [reason for reason in others if reason not in leaks]
+    facts: dict[str, Any] = {"other_failures": others} if others else {}
+    if hasattr(reports[0], "conform_raised"):
+        facts["raised"] = reports[0].conform_raised
     sections = [report.longreprtext for report in reports]
-    sections += filter(None, [reports[-1].caplog])
+    # `torch.compile` logs hundreds of records there, none with a message.
+    logged = (line for line in reports[-1].caplog.splitlines() if " torch.__trace:" not in line)
+    sections += filter(None, ["\n".join(logged)])
     return Result(
         test_id,
         status,
         first_line("; ".join(shown)),
         detail=head_and_tail("\n\n".join(sections)),
-        facts={"other_failures": others} if others else {},
+        facts=facts,
     )

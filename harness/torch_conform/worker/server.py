@@ -99,7 +99,10 @@ class Server:
                 lease.send(os.waitstatus_to_exitcode(status))
 
     def _kill_strays(self) -> list[psutil.Process]:
-        """A live worker adopts its own orphans, so any other child of ours was left behind."""
+        """Kills the processes that ended workers left behind.
+
+        A live worker adopts its own orphans, so any other child of ours is a stray.
+        """
         strays = []
         for child in psutil.Process().children():
             if child.pid not in self._leases:

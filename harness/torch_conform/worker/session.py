@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Generator
 from dataclasses import replace
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -37,9 +38,10 @@ class Session:
         self._channel = channel
         self._start_device = start_device
         selection = task.filter.selection
+        selection = replace(selection, as_cuda=selection.as_cuda and not task.file.shipped)
+        files = {Path(name).absolute() for name in task.filter.whole_files}
         # A test that is asked for by its whole id runs, whatever its level.
-        selection = replace(selection, level="full") if task.file.names else selection
-        self._plugin = DevicePlugin(target, selection)
+        self._plugin = DevicePlugin(target, selection, bool(task.file.names), files)
         self._lister = Lister(task, target.adapter.device_type)
         self._pid = os.getpid()
         self._earlier_modules = list(sys.modules)
@@ -141,7 +143,7 @@ class Session:
             if self._has_run and os.getpid() == self._pid:
                 self._channel.send(protocol.Failing(message))
 
-    def _run(self, step: protocol.Step, items: dict[str, pytest.Item]) -> protocol.Finished:
+    def _run(self, step: protocol.TestStep, items: dict[str, pytest.Item]) -> protocol.Finished:
         test_id = f"{self._task.file.id}::{step.name}"
         if step.name not in items:
             reason = "the test vanished: it was listed, but is gone when its file is imported again"
@@ -170,7 +172,7 @@ class Session:
         return report
 
     def _exit_if_forked(self, error: BaseException | None) -> None:
-        """A child of the test has come back into pytest. It ends as a script would."""
+        """Ends a forked child of the test that has returned into pytest, as a script would end."""
         if os.getpid() != self._pid:
             code = error.code or 0 if isinstance(error, SystemExit) else int(error is not None)
             os._exit(code if isinstance(code, int) else 1)

@@ -60,7 +60,10 @@ def perform(assignment: protocol.Assignment, channel: Connection) -> None:
 
 
 def _read_printed(channel: Connection, pid: int) -> list[str]:
-    """The controller has the process's output, even what C++ wrote straight to standard error."""
+    """Asks the controller for the printed lines that announce a fallback.
+
+    It has the process's output, even what C++ wrote straight to standard error.
+    """
     if os.getpid() != pid:
         return []
     ctypes.CDLL(None).fflush(None)
@@ -79,7 +82,7 @@ def _check_pinning(target: "Target", assignment: protocol.Assignment) -> None:
 
 
 def _card_ids(target: "Target") -> dict[int, str]:
-    """Nothing, unless they tell the cards apart."""
+    """Returns each card's id, or nothing if the ids do not tell the cards apart."""
     ids, count = {}, target.adapter.count()
     for card in range(count) if count > 1 else ():
         with suppress(Exception):  # a broken card is found when it is used
@@ -103,7 +106,7 @@ def _survey(target: "Target", task: protocol.Survey, channel: Connection) -> Non
             memory=target.adapter.memory(target.device),
             capabilities=target.capabilities,
             declared=target.declared,
-            known_failures=(str(known), known_files.read(known)) if known.exists() else None,
+            known_failures=known_files.with_includes(known) if known.exists() else [],
             card_ids=_card_ids(target),
             fallback_wording=target.fallbacks.wording if target.fallbacks else None,
             notes=target.notes(),

@@ -17,7 +17,7 @@ _HARMLESS_FILES = ("/dev/null", "/dev/urandom", "/dev/random", "/dev/shm/", "/de
 
 
 def warm(request: WarmUp) -> str | None:
-    """Returns why forking is not safe, or None if nothing speaks against it."""
+    """Does the imports, and returns why forking is not safe, or None if it seems to be."""
     # First, because its BLAS starts threads, and knows how to survive a fork.
     import numpy  # noqa: F401
 
@@ -46,10 +46,11 @@ def warm(request: WarmUp) -> str | None:
 
 
 def _spare_workers_torchs_destructors() -> None:
-    """Unregistering every operator at exit takes longer than all the rest of a small file.
+    """Makes workers exit without running the destructors of torch's own libraries.
 
-    C's exit handlers run last to first, so those of the back end and of the tests come before this
-    one. A back end that torch has loaded by itself would come after it, and so rules it out.
+    Unregistering every operator at exit takes longer than all the rest of a small file. C's exit
+    handlers run last to first, so those of the back end and of the tests come before this one. A
+    back end that torch has loaded by itself would come after it, and so rules it out.
     """
     libc = ctypes.CDLL(None)
     if hasattr(libc, "on_exit") and not entry_points(group="torch.backends"):

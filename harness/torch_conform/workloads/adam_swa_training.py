@@ -1,4 +1,4 @@
-"""Drives FusedAdamSWA, and holds each of its steps to the formula from the state before it."""
+"""Drives FusedAdamSWA, and checks each step against the formula applied to the previous state."""
 
 from collections.abc import Container, Iterable
 from dataclasses import replace
@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from torch_conform import kernels
-from torch_conform.oracle.compare import assert_equal
-from torch_conform.oracle.inputs import randn
-from torch_conform.oracle.layouts import Layout
-from torch_conform.oracle.reference import Reference, reference
+from torch_conform.calls.layouts import Layout
+from torch_conform.calls.tensors import randn
+from torch_conform.oracle.compare import Reference, assert_equal
+from torch_conform.oracle.reference import reference
 from torch_conform.testing.checks import to_device
 
 #: A compute dtype and a state dtype.
@@ -28,8 +28,11 @@ _DEFAULTS: dict[str, Any] = {
 }
 
 
-class Training:
-    """The three lists on the device, their optimizer, and step counts that it cannot touch."""
+class AdamSWATraining:
+    """Holds the master, compute and averaged weights on the device, and their optimizer.
+
+    It keeps its own step counts, which the optimizer cannot touch.
+    """
 
     def __init__(
         self,
@@ -48,7 +51,9 @@ class Training:
             self.compute.append(to_device(weights.to(compute), layout))
             # The first step must replace the average, not blend with it.
             self.averaged.append(to_device(torch.full_like(weights, torch.nan), layout))
-        self.optimizer = kernels.adam_swa.FusedAdamSWA(*self.lists(), _SWA_DECAY, **settings)
+        self.optimizer = kernels.adam_swa.optimizer.FusedAdamSWA(
+            *self.lists(), _SWA_DECAY, **settings
+        )
         self.settings = _DEFAULTS | settings
         self._layout = layout
         self._steps, self._averaged_steps = [0] * len(self.master), [0] * len(self.master)
@@ -58,7 +63,7 @@ class Training:
 
     def take_over(self, adam: torch.optim.Adam, steps: int) -> None:
         """Carries on from an Adam that has taken this many steps."""
-        fused = kernels.adam_swa.FusedAdamSWA
+        fused = kernels.adam_swa.optimizer.FusedAdamSWA
         self.optimizer = fused.from_adam(adam, self.compute, self.averaged, _SWA_DECAY)
         self._steps = [steps] * len(self.master)
 

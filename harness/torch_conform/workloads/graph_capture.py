@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from torch_conform.calls.layouts import Layout
+from torch_conform.calls.tensors import randn
 from torch_conform.device.target import current_target
 from torch_conform.oracle.compare import difference
-from torch_conform.oracle.inputs import randn
-from torch_conform.oracle.layouts import Layout
 from torch_conform.oracle.reference import reference
 from torch_conform.testing.checks import to_device
 from torch_conform.workloads import programs
@@ -99,7 +99,7 @@ class Captured:
         gradients: bool = False,
         device: torch.device | None = None,
     ) -> None:
-        """One call: its result, what it leaves in its inputs and buffers, and its gradients."""
+        """Makes one call, and checks its result, its inputs and buffers, and its gradients."""
         __tracebackhide__ = True
         device = device or current_target().device
         if isinstance(self._eager, nn.Module):

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from torch_conform.oracle.inputs import randn
+from torch_conform.calls.tensors import randn
 
 CLASSES = 33
 #: The target of a row that does not count.
@@ -38,7 +38,10 @@ def _targets(*shape: int) -> Tensor:
 
 
 def _vary_scales_and_shifts(model: nn.Module) -> None:
-    """They start as ones and zeros, with which a kernel could ignore them and be right."""
+    """Adds noise to each parameter whose elements are all equal.
+
+    Scales and shifts start as ones and zeros, with which a kernel could ignore them and be right.
+    """
     for parameter in model.parameters():
         if (parameter == parameter.flatten()[0]).all():
             parameter.data += randn(*parameter.shape, std=0.2)
@@ -120,7 +123,11 @@ class LSTM(Model):
         return self.classify(output, cell)
 
     def classify(self, output: Tensor, cell: Tensor) -> Any:
-        """Apart, because Dynamo compiles nothing of a function that names a recurrent layer."""
+        """Computes the logits from the LSTM's results.
+
+        It is a method of its own because Dynamo compiles nothing of a function that names a
+        recurrent layer.
+        """
         return self.head(output + cell.transpose(0, 1).flatten(1).unsqueeze(1))
 
     def batch(self) -> Batch:

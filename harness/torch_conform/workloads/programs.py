@@ -49,7 +49,7 @@ def convolution() -> nn.Module:
 
 
 def batch_norm() -> nn.Module:
-    """In training mode, so each call updates its buffers."""
+    """Returns a batch norm in training mode, so that each call updates its buffers."""
     return Branches(nn.BatchNorm1d(WIDTH), nn.Sigmoid())
 
 
@@ -63,7 +63,7 @@ class Branches(nn.Module):
 
 
 class AsModule(nn.Module):
-    """`torch.export` takes only modules."""
+    """Wraps a function as a module, since `torch.export` takes only modules."""
 
     def __init__(self, function: Callable[[Tensor, Tensor], Tensor]) -> None:
         super().__init__()

@@ -24,10 +24,10 @@ _POLL_SECONDS = 30
 _COUNT = 2**16
 
 
-def keep_busy() -> None:
-    """Queues about 50 ms of work on the current stream, and does not wait for it."""
+def keep_busy(share: float = 1) -> None:
+    """Queues that share of about 50 ms of work on the current stream, and does not wait for it."""
     operand, out, count = _busy_work(current_target().device)
-    for _ in range(count):
+    for _ in range(math.ceil(count * share)):
         torch.mm(operand, operand, out=out)
 
 
@@ -58,7 +58,10 @@ def poll(is_done: Callable[[], bool]) -> None:
 
 
 class Race:
-    """`data` holds zeros until a slow write gives it `wanted`. What is `seen` must be `wanted`."""
+    """The tensors of a race between a slow write and a read.
+
+    `data` holds zeros until the write gives it `wanted`. What is `seen` must be `wanted`.
+    """
 
     def __init__(self, streams: list[Any], ordered: bool) -> None:
         device = current_target().device
@@ -81,7 +84,7 @@ class Race:
 
 
 def assert_ordered(scenario: Callable[[Race], object]) -> None:
-    """Runs it with and without its ordering. A pass is labelled if that made no difference."""
+    """Runs the scenario with and without its ordering, and labels a pass if both were right."""
     __tracebackhide__ = True
     target = current_target()
     _busy_work(target.device)

@@ -35,7 +35,7 @@ class Exchange:
         self.ranks = range(dist.get_world_size(self.group))
 
     def inputs(self, pieces: int = 1, reduction: str = "") -> list[Tensor]:
-        """Every rank's, on the CPU. They are the largest that reduce exactly in any order."""
+        """Returns every rank's input on the CPU: the largest that reduce exactly in any order."""
         bits = _digits(self.dtype)
         if reduction == "sum":
             bits -= math.ceil(math.log2(len(self.ranks)))
@@ -91,7 +91,7 @@ class Exchange:
 
 
 def _digits(dtype: torch.dtype) -> int:
-    """The dtype holds every whole number below 2 to this power."""
+    """Returns n such that the dtype holds every whole number below 2 to the power n."""
     if dtype is torch.bool:
         return 1
     if dtype.is_floating_point or dtype.is_complex:

@@ -14,21 +14,21 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from torch_conform.calls.tensors import widened
 from torch_conform.device.target import current_target
 from torch_conform.errors import InconclusiveError
-from torch_conform.oracle import noise
+from torch_conform.ops.rounding import Arithmetic
 from torch_conform.oracle.compare import difference
 from torch_conform.oracle.probing import Estimate
-from torch_conform.oracle.rounding import widened
-from torch_conform.replay.calls import fetch
 from torch_conform.replay.check import check_operators
+from torch_conform.replay.kernels import snapshot
 from torch_conform.results import facts
 from torch_conform.workloads.graph_capture import Compiler
 from torch_conform.workloads.models import Batch, Model
 
 #: On the CPU, under labels such as 'the gradient of head.bias'.
 Values = dict[str, Tensor]
-Arithmetic = AbstractContextManager[object]
+Disturbance = AbstractContextManager[object]
 
 
 @dataclass(frozen=True)
@@ -147,30 +147,30 @@ class Training:
     def _in_float64(self) -> Model:
         return copy.deepcopy(self._initial).double()
 
-    def _passes(self, step: Step, arithmetic: Arithmetic) -> Values:
+    def _passes(self, step: Step, noise: Disturbance) -> Values:
         model, batch = self._in_float64(), [widened(tensor).clone() for tensor in step.batch]
         model.load_state_dict(step.before)
-        with arithmetic:
+        with noise:
             for tensor in (*model.parameters(), *batch) if self._mode.autocast else ():
                 if tensor.is_floating_point():
                     tensor.detach().mul_(1)  # autocast's cast: under noise, this is one rounding
             return _passes(model, model, tuple(batch), replace(self._mode, autocast=None))
 
-    def _updates(self, steps: list[Step], arithmetic: Arithmetic) -> Values:
+    def _updates(self, steps: list[Step], noise: Disturbance) -> Values:
         """The weights that the device's own gradients lead to."""
         model = self._in_float64()
         optimizer = model.optimizer()
         for step in steps:
             for name, parameter in model.named_parameters():
                 parameter.grad = widened(step.seen[f"the gradient of {name}"])
-            with arithmetic:
+            with noise:
                 optimizer.step()
         return _weights(model)
 
-    def _whole_run(self, arithmetic: Arithmetic) -> Values:
+    def _whole_run(self, noise: Disturbance) -> Values:
         model, batches = self._in_float64(), [tuple(map(widened, b)) for b in self._batches]
         optimizer = model.optimizer()
-        with arithmetic:
+        with noise:
             for batch in batches:
                 seen = _passes(model, model, batch, self._mode)
                 optimizer.step()
@@ -181,18 +181,18 @@ class Training:
         self,
         when: str,
         actual: Values,
-        compute: Callable[[Arithmetic], Values],
+        compute: Callable[[Disturbance], Values],
         precision: torch.dtype = torch.float32,
     ) -> None:
         __tracebackhide__ = True
 
-        def in_order(arithmetic: Arithmetic) -> list[Tensor]:
-            values = compute(arithmetic)
-            return [values[label].detach() for label in actual]
+        def wanted(noise: Disturbance) -> Values:
+            values = compute(noise)
+            return {label: values[label].detach() for label in actual}
 
-        estimate = Estimate(in_order, noise.Model(precision))
-        for index, (label, value) in enumerate(_fetched(actual).items()):
-            if problem := difference(value, estimate.reference(index, value, value.dtype), label):
+        estimate = Estimate(wanted, Arithmetic(precision))
+        for label, value in _fetched(actual).items():
+            if problem := difference(value, estimate.reference(label, value, value.dtype), label):
                 symptom = f"{when}, {problem}".partition("\n")[0]
                 raise AssertionError(self._diagnosis(symptom, "in evaluation" in label))
 
@@ -248,4 +248,4 @@ def _weights(model: Model) -> Values:
 
 
 def _fetched(values: Values) -> Values:
-    return {label: fetch(value.detach()) for label, value in values.items()}
+    return {label: snapshot(value.detach()) for label, value in values.items()}

@@ -34,7 +34,7 @@ def standard(*values: Any) -> list[Any]:
 
 @contextmanager
 def skipped_if_triton_lacks(feature: str) -> Iterator[None]:
-    """For a dtype that only newer Tritons take. A back end's own refusal stays a failure."""
+    """Skips the test if this Triton is too old for a dtype. A back end's refusal still fails."""
     try:
         yield
     except Exception as error:
@@ -45,7 +45,7 @@ def skipped_if_triton_lacks(feature: str) -> Iterator[None]:
 
 
 def whole_numbers(*shape: int, dtype: torch.dtype = torch.float32, limit: int = 9) -> torch.Tensor:
-    """From -limit to limit, on the CPU. Their sums are exact in any order, so need no bound."""
+    """Returns whole numbers from -limit to limit, on the CPU. Their sums are exact in any order."""
     return torch.randint(-limit, limit + 1, shape, device="cpu").to(dtype)
 
 

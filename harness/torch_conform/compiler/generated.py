@@ -1,0 +1,27 @@
+"""Tries generated programs. One that fails is reported as the smallest part that still does."""
+
+from dataclasses import replace
+
+import torch
+
+from torch_conform.calls import Call
+from torch_conform.cases.simpler_snippets import operators_in, simpler
+from torch_conform.compiler.graphs import drawn_program
+from torch_conform.compiler.snippet_calls import scorecard
+from torch_conform.operators.shrinking import smallest_failing
+from torch_conform.ops.snippets import EXACT, ROUNDED
+
+
+def try_programs(count: int, dtype: torch.dtype, backward: bool) -> None:
+    """Runs a whole test. Each program is a graph of its own, as a user's would be."""
+    __tracebackhide__ = True
+    card = scorecard(ROUNDED if dtype.is_floating_point else EXACT, backward)
+    with card.scoring():
+        for _ in range(count):
+            if expected := card.reference(_named(drawn_program(dtype, backward))):
+                card.try_call(smallest_failing(card, expected, lambda c: map(_named, simpler(c))))
+
+
+def _named(call: Call) -> Call:
+    """By its operators, which a known failure can name whatever the seed."""
+    return replace(call, note=f"a program of {' '.join(operators_in(call))}")

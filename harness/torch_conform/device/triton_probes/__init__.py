@@ -1,0 +1,1 @@
+"""The Triton programs that probe capabilities, each in a module whose import may fail."""

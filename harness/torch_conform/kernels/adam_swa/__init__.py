@@ -1,0 +1,5 @@
+"""Adam with stochastic weight averaging, fused into one kernel. `optimizer` is the entry point."""
+
+from torch_conform.kernels import lazy_submodules
+
+__getattr__ = lazy_submodules(__name__)

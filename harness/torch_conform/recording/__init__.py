@@ -1,0 +1,1 @@
+"""Notes the distinct calls of any program, and makes each again as a test."""

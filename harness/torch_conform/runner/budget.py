@@ -1,0 +1,164 @@
+"""`--budget`: chooses the most valuable tests that fit in a given time.
+
+A test is worth what it adds to those chosen before it: an operator, a direction, a kind of input
+or a dtype that they lack. It is worth more if real models call its operator. The plan takes the
+most worth for each second, until the time is spent.
+"""
+
+import heapq
+import zlib
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+from torch_conform.locations import CALLS_SUFFIX, RECORDINGS
+from torch_conform.results import recordings
+from torch_conform.results.records import file_of, function_of
+from torch_conform.results.subjects import dtype_of, operators_for, subject_of
+from torch_conform.results.text import counted
+from torch_conform.runner import plan
+from torch_conform.runner.history import LISTING, PROBING, STARTING, WARMING, History
+from torch_conform.worker.protocol import PlannedTest
+
+# What the runner and pytest spend on each test, and on the reports' line for it.
+_SECONDS_ROUND_A_TEST = 0.004
+_SECONDS_FOR_A_PROCESS = 0.1
+_LEAST_SHARE_FOR_TESTS = 0.25
+# No test may take more than this share of the time, since the others would end long before it.
+_LONGEST_SHARE = 0.5
+_TIMES_FOR_A_MODELS_OPERATOR = 16
+
+
+@dataclass(frozen=True)
+class Choice:
+    ids: set[str]
+    statement: str
+
+
+@dataclass(frozen=True, slots=True)
+class _Candidate:
+    id: str
+    seconds: float
+    #: Workers that it keeps from other tests.
+    workers: int
+    #: What is paid once for all tests that need it, each with its cost in seconds of one worker.
+    overheads: tuple[tuple[str, float], ...]
+    #: What it tests, each with its worth to a plan that lacks it.
+    features: tuple[tuple[Hashable, float], ...]
+    is_a_must: bool
+
+
+def choose(
+    files: Sequence[plan.ListedFile], seconds: float, history: History, workers: int, cards: int
+) -> Choice:
+    """The same files, history and workers always give the same choice."""
+    listing = [history.seconds_for_step(LISTING.format(file.source.id)) for file in files]
+    before = history.seconds_for_step(STARTING) + max(sum(listing) / workers, *listing, 0)
+    before += history.seconds_for_step(PROBING.format(""))
+    for_tests = max(seconds - before, _LEAST_SHARE_FOR_TESTS * seconds)
+    candidates = [each for file in files for each in _candidates(file, history, workers, cards)]
+    chosen, spent = _most_valuable(candidates, for_tests, workers)
+    estimated = sum(id not in history.tests and id not in history.skipped for id in chosen)
+    statement = (
+        f"--budget {seconds:g}s planned {len(chosen):,} of {counted(len(candidates), 'test')}, for "
+        f"about {before + spent / workers:.0f} s with {counted(workers, 'worker')}, of which "
+        f"{before:.0f} s go to starting and listing"
+    )
+    if estimated:
+        statement += (
+            f". The times of {estimated:,} are estimates: a run without --budget records them"
+        )
+    return Choice(chosen, statement)
+
+
+def _most_valuable(
+    candidates: Sequence[_Candidate], seconds: float, workers: int
+) -> tuple[set[str], float]:
+    """The ids, and the seconds of one worker that they take."""
+    covered: Counter[Hashable] = Counter()
+    paid: set[str] = set()
+    chosen: set[str] = set()
+    spent = 0.0
+
+    def rank(candidate: _Candidate) -> tuple[bool, float]:
+        worth = sum(each / (1 + covered[name]) ** 2 for name, each in candidate.features)
+        return not candidate.is_a_must, -worth / (candidate.seconds * candidate.workers)
+
+    # The hash breaks ties evenly. The order of the ids would favour the start of the alphabet.
+    queue = [(rank(c), zlib.crc32(c.id.encode()), index) for index, c in enumerate(candidates)]
+    heapq.heapify(queue)
+    while queue:
+        _, tie, index = heapq.heappop(queue)
+        candidate = candidates[index]
+        unpaid = {name: cost for name, cost in candidate.overheads if name not in paid}
+        cost = candidate.seconds * candidate.workers + sum(unpaid.values())
+        is_too_long = candidate.seconds > _LONGEST_SHARE * seconds and workers > 1
+        if spent + cost > seconds * workers or is_too_long:
+            continue
+        # A test's worth only falls, so one that still leads the queue is the best.
+        if queue and (now := rank(candidate)) > queue[0][0]:
+            heapq.heappush(queue, (now, tie, index))
+            continue
+        chosen.add(candidate.id)
+        covered.update(name for name, _ in candidate.features)
+        paid.update(unpaid)
+        spent += cost
+    if candidates and not chosen:  # a run of no tests would say nothing
+        quickest = min(candidates, key=lambda each: (not each.features, each.seconds, each.id))
+        return {quickest.id}, quickest.seconds
+    return chosen, spent
+
+
+def _candidates(
+    file: plan.ListedFile, history: History, workers: int, cards: int
+) -> Iterator[_Candidate]:
+    name = file.source.id
+    parts = plan.number_of_parts(len(file.tests), workers)
+    # The worker that listed the file runs its first part. Each other one imports it again.
+    opening = parts * (_SECONDS_FOR_A_PROCESS + history.seconds_for_step(WARMING.format(name)))
+    opening += (parts - 1) * history.seconds_for_step(LISTING.format(name))
+    for test in file.tests:
+        test_id = f"{name}::{test.name}"
+        is_skipped = test_id in history.skipped or test.needs.cards > cards
+        probes = {PROBING.format(plan.probe_group(each)) for each in test.needs.capabilities}
+        probes.discard(PROBING.format(""))
+        yield _Candidate(
+            test_id,
+            (0 if is_skipped else history.seconds_for_test(test_id)) + _SECONDS_ROUND_A_TEST,
+            max(1, workers // cards) if plan.demand_of(test.needs, cards).alone else 1,
+            # Every worker waits for the probes.
+            (
+                (name, opening),
+                *((each, workers * history.seconds_for_step(each)) for each in probes),
+            ),
+            () if is_skipped else tuple(_features(test_id, test)),
+            is_a_must=test.needs.foundation or test_id in history.failed,
+        )
+
+
+def _features(test_id: str, test: PlannedTest) -> Iterator[tuple[Hashable, float]]:
+    function = function_of(test_id)
+    yield function, 8
+    subject = subject_of(test_id)
+    if op := subject.op if subject else min(test.ops, default=""):
+        dtype = subject.dtype if subject else dtype_of(test.name)
+        # The same operator is another kernel in its backward pass, or under a compiler.
+        kernel = file_of(test_id), op, bool(subject and subject.backward)
+        is_used = op.startswith("llm.") or op in _operators_of_models()
+        times = _TIMES_FOR_A_MODELS_OPERATOR if is_used else 1
+        yield kernel, 8 * times
+        yield (kernel, function), 2 * times
+        yield (kernel, dtype), times
+        yield (function, dtype), 1
+    else:
+        for parameter in test.name.partition("[")[2].removesuffix("]").split("-"):
+            yield (function, parameter), 1
+
+
+@cache
+def _operators_of_models() -> set[str]:
+    """Those that the shipped recordings call."""
+    calls = (call for path in RECORDINGS.glob(f"*{CALLS_SUFFIX}") for call in recordings.read(path))
+    kernels = {"::".join(call.op.split(".")[:2]) for call in calls}
+    return {name for kernel in kernels for name in operators_for(kernel)}

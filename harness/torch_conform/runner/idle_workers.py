@@ -1,0 +1,44 @@
+"""Workers that have listed their file, kept so that running it needs no second import."""
+
+import threading
+from collections.abc import Hashable
+
+from torch_conform.runner import resources
+from torch_conform.runner.launch import Worker
+
+_MOST_WORKERS = 32
+
+
+class IdleWorkers:
+    def __init__(self) -> None:
+        self._idle: dict[str, tuple[Hashable, Worker]] = {}
+        self._capacity = _MOST_WORKERS
+        self._lock = threading.Lock()
+        self._memory_to_leave = resources.free_memory() * 2 // 3
+
+    def keep(self, file: str, seat: Hashable, worker: Worker) -> bool:
+        with self._lock:
+            if len(self._idle) >= self._capacity or resources.free_memory() < self._memory_to_leave:
+                return False
+            self._idle[file] = seat, worker
+            return True
+
+    def take(self, file: str, seat: Hashable) -> Worker | None:
+        """Returns the file's worker if it was started for this seat, and otherwise ends it."""
+        with self._lock:
+            its_seat, worker = self._idle.pop(file, (None, None))
+        if worker and its_seat != seat:
+            worker.close()
+            return None
+        return worker
+
+    def end_all(self) -> bool:
+        """Ends the idle workers, and says whether there were any."""
+        files = list(self._idle)
+        for file in files:
+            self.take(file, None)
+        return bool(files)
+
+    def close(self) -> None:
+        self._capacity = 0
+        self.end_all()
