@@ -74,7 +74,7 @@ def adam(name: str, sizes: list[int]) -> Workload:
     compute = [weights.bfloat16() for weights in master]
     for weights in master + compute:
         weights.grad = torch.randn_like(weights)
-    fused = kernels.adam_swa.FusedAdamSWA(master, compute, averaged, swa_decay=0.9)
+    fused = kernels.adam_swa.optimizer.FusedAdamSWA(master, compute, averaged, swa_decay=0.9)
     plain = torch.optim.Adam(master, fused=True)
 
     def theirs() -> None:
@@ -92,7 +92,9 @@ def layer_norm(height: int, width: int) -> Workload:
         tensor.requires_grad_()
     return Workload(
         f"LayerNorm forward and backward, {height:,} x {width}",
-        lambda: torch.autograd.grad(kernels.layer_norm.layer_norm(x, weight, bias), inputs, dy),
+        lambda: torch.autograd.grad(
+            kernels.layer_norm.function.layer_norm(x, weight, bias), inputs, dy
+        ),
         lambda: torch.autograd.grad(F.layer_norm(x, [width], weight, bias), inputs, dy),
         5 * x.nbytes,
     )

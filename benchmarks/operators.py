@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from torch_conform.sim.catalogue import Fault, all_faults
-from torch_conform.sim.detection import CommandRunner, Trial, detect
+from torch_conform.sim.detection import CommandRunner, SimRun, detect
 
 METHODS = {"suite": "operators", "plain": str(Path(__file__).with_name("operators_plain.py"))}
 
@@ -24,10 +24,12 @@ def detection(method: str, folder: Path, options: Sequence[str]) -> str:
     faults = [fault for fault in all_faults().values() if fault.ops and fault.kind != "breakdown"]
     command = CommandRunner(folder, options, lambda text: print(text, file=sys.stderr))
 
-    def run(planted: Sequence[Fault], arguments: Sequence[str]) -> Trial:
+    def run(planted: Sequence[Fault], arguments: Sequence[str]) -> SimRun:
         return command(planted, [METHODS[method] if a == "operators" else a for a in arguments])
 
-    missed = [finding.fault.name for finding in detect(faults, run, {}) if not finding.caught_by]
+    missed = [
+        detection.fault.name for detection in detect(faults, run, {}) if not detection.caught_by
+    ]
     return f"caught {len(faults) - len(missed)} of {len(faults)}; missed {', '.join(missed)}"
 
 

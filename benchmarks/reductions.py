@@ -16,7 +16,7 @@ import torch._functorch.config
 import torch.nn.functional as F
 
 from torch_conform import kernels
-from torch_conform.kernels.grid_plan import Tiling
+from torch_conform.kernels.grid.plan import Tiling
 
 ALL_REDUCE_TILING = Tiling(reduced=4096, warps=8, stages=6, held=10)
 REPEATS = 50
@@ -53,7 +53,7 @@ def all_reduce(grid: Any) -> Workload:
         return x + x.sum()
 
     x = torch.randn(2**26, device="cuda")
-    fusions, graph = kernels.grid_fusions.Fusions(grid, (0,), ALL_REDUCE_TILING), compiled(plus_sum)
+    fusions, graph = kernels.grid.fusions.Fusions(grid, (0,), ALL_REDUCE_TILING), compiled(plus_sum)
     return Workload(
         "All-reduce x + Σx, 2^26, fp32",
         3 * x.nbytes,  # x is far larger than the cache, so it is read twice
@@ -105,7 +105,7 @@ def refuse_wrong_results(workload: Workload) -> None:
 
 def report() -> Iterator[str]:
     card = torch.cuda.get_device_properties()
-    grid = kernels.grid_barrier.Grid(torch.device("cuda"), card.multi_processor_count)
+    grid = kernels.grid.barrier.Grid(torch.device("cuda"), card.multi_processor_count)
     source, copy = torch.randn(2**28, device="cuda"), torch.empty(2**28, device="cuda")
     bandwidth = 2 * source.nbytes / microseconds(lambda: copy.copy_(source))
     yield f"{card.name}, torch {torch.__version__}; copying 1 GiB: {bandwidth / 1e3:,.0f} GB/s\n"

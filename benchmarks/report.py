@@ -1,6 +1,6 @@
 """Measures the reports and the known failures at a large vendor's scale.
 
-python benchmarks/report.py [--expect DISABLED_TESTS.json]
+python benchmarks/report.py [--tests 60000] [--expect DISABLED_TESTS.json]
 
 It needs chromium and the development extra. The results are made up; the code that handles them
 is the real one.
@@ -26,9 +26,9 @@ from torch_conform.results.records import Result
 from torch_conform.results.subjects import DTYPES
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
-from runs import IDENTITY, result, saved_run
+from runs import IDENTITY, WRONG, result, saved_run
 
-COUNT = 200_000
+FAILURES = 10_000
 
 
 def seconds(work: Callable[[], object], times: int = 5) -> float:
@@ -40,15 +40,21 @@ def seconds(work: Callable[[], object], times: int = 5) -> float:
     return statistics.median(taken)
 
 
-def made_up_results() -> list[Result]:
-    """One in twenty fails, with a stack, and one in ten is skipped."""
-    names = product(range(COUNT), (f"kind{n}" for n in range(20)), DTYPES[:12])
+def made_up_results(count: int) -> list[Result]:
+    """`FAILURES` of them fail, each with its own message and a stack. One in ten is skipped."""
+    names = product(range(count), (f"kind{n}" for n in range(8)), DTYPES[:12])
     results = []
-    for index, (op, kind, dtype) in zip(range(COUNT), names, strict=False):
-        status = "fail" if index % 20 == 0 else "skip" if index % 10 == 1 else "pass"
-        reason = "needs float64" if status == "skip" else ""
-        results.append(result(f"{kind}[op{op}-{dtype}]", status, reason, bound_used=index % 9 / 10))
-        results[-1].detail = f"line {index} of a stack\n" * 40 if status == "fail" else ""
+    for index, (op, kind, dtype) in zip(range(count), names, strict=False):
+        has_failed = index % (count // FAILURES) == 0
+        status = "fail" if has_failed else "skip" if index % 10 == 1 else "pass"
+        reason = {"fail": f"{WRONG} in case {index}", "skip": "needs float64"}.get(status, "")
+        reached = {f"aten::kernel{op + n}.out": f"RIGHT {dtype} dense" for n in range(6)}
+        facts = {"bound_used": index % 9 / 10, "reached": reached}
+        results.append(result(f"{kind}[op{op}-{dtype}]", status, reason, **facts))
+        if has_failed:
+            own = [f"operand {n} of case {index}: {'its values ' * 7}" for n in range(10)]
+            stack = [f'  File "suites/{kind}.py", line {n}, in test_{kind}' for n in range(30)]
+            results[-1].detail = "\n".join([reason, *own, *stack])
     return results
 
 
@@ -57,7 +63,7 @@ def page(results: list[Result]) -> None:
         with redirect_stdout(io.StringIO()):
             written = seconds(lambda: saved_run(Path(folder), results), times=1)
         path = Path(folder, "report.html")
-        print(f"journal and reports of {COUNT:,} results: written in {written:.1f} s")
+        print(f"journal and reports of {len(results):,} results: written in {written:.1f} s")
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
         def open_page() -> None:
@@ -69,6 +75,11 @@ def page(results: list[Result]) -> None:
 
         size = path.stat().st_size / 2**20
         print(f"report.html, {size:.0f} MB: opens and is painted in {seconds(open_page):.2f} s")
+        tab = browser.new_page()
+        tab.goto(path.as_uri())
+        words = iter(range(100, 200))
+        searched = seconds(lambda: tab.fill("#search", f"operand case {next(words)}"))
+        print(f"a search of three words takes {searched:.2f} s")
 
 
 def disabled_tests(path: Path) -> None:
@@ -85,6 +96,8 @@ def disabled_tests(path: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--expect", type=Path)
-    if expect := parser.parse_args().expect:
-        disabled_tests(expect)
-    page(made_up_results())
+    parser.add_argument("--tests", type=int, default=60_000)
+    arguments = parser.parse_args()
+    if arguments.expect:
+        disabled_tests(arguments.expect)
+    page(made_up_results(arguments.tests))
