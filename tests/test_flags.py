@@ -50,7 +50,8 @@ FLAGS = {
 def unusual():
     torch.use_deterministic_algorithms(True, warn_only=True)
     torch.set_float32_matmul_precision("medium")
-    cudnn.benchmark = True
+    with settings.unfrozen():  # an earlier test may have imported PyTorch's test base
+        cudnn.benchmark = True
 
 
 def mixed_precision_interfaces():
