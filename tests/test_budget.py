@@ -160,3 +160,20 @@ def test_failed_in_repeats_what_was_unexpected_on_the_same_inputs(project):
     assert (again("test_b.py").code, again("--resume", earlier.folder).code) == (3, 2)
     project.write(test_a=EARLIER.replace("test_victim", "test_renamed"))
     assert "has no test 'test_victim'" in again("test_a.py").output
+    narrowed = again("test_a.py", "-k", "seeded or victim")
+    assert (narrowed.code, "has no test 'test_victim'" in narrowed.output) == (2, True)
+
+
+@pytest.mark.parametrize("narrowing", ["--op=add", "--dtype=fp32"])
+def test_failed_in_tells_a_vanished_test_of_an_operator_from_one_left_out(project, narrowing):
+    def again(name, *tests):
+        failed = [result(each, "fail") for each in ("samples[exp-float16]", *tests)]
+        earlier = saved_run(project.folder / name, failed)
+        options = "--device=cpu", "-j1", "--out", f"{name}-again", narrowing
+        return project.command("run", "--failed-in", earlier, *options, out=f"{name}-again")
+
+    run = again("vanished", "samples[add-float32]", "removed[add-float32]")
+    assert (run.code, "has no test 'test_removed[add-float32]'" in run.output) == (2, True)
+    assert again("whole", "samples[add-float32]").statuses() == {
+        "test_samples[add-float32]": "pass"
+    }

@@ -8,9 +8,10 @@ from typing import Any
 import pytest
 
 from torch_conform.errors import UsageError, did_you_mean
-from torch_conform.options import LEVELS
+from torch_conform.options import LEVELS, unaliased
 from torch_conform.results.moves import on_device
 from torch_conform.results.records import Result, Status
+from torch_conform.results.subjects import subject_of
 from torch_conform.results.text import describe, first_line, head_and_tail, printable_id
 from torch_conform.testing.marks import level_of, needs_of, ops_of
 from torch_conform.testing.outcomes import skip_reason
@@ -87,7 +88,7 @@ class Lister:
         named: dict[str, pytest.Item] = {}
         seen: Counter[str] = Counter()
         for item in filter(self._is_of_this_file, items):
-            name = printable_id(item.nodeid.partition("::")[2])
+            name = _name_of(item)
             seen[name] += 1
             named[f"{name}#{seen[name]}" if seen[name] > 1 else name] = item
         asked = dict.fromkeys(on_device(name, self._device_type) for name in self._task.file.names)
@@ -95,7 +96,9 @@ class Lister:
             return named
         present = {"", *(group for name in named for group in _groups_of(name))}
         unknown = [wanted for wanted in asked if wanted not in present]
-        if unknown and not (self.fault or self._task.filter.narrows_ids):
+        if self._task.filter.narrows_ids:
+            unknown = self._vanished(unknown)
+        if unknown and not self.fault:
             hint = did_you_mean(unknown[-1], {*named, *(name.partition("::")[0] for name in named)})
             self.mistake = UsageError(f"{self._task.file.id} has no test '{unknown[-1]}'.{hint}")
         level = LEVELS.index(self._task.filter.selection.level)
@@ -105,6 +108,20 @@ class Lister:
             if name in asked
             or (level_of(item) <= level and any(group in asked for group in _groups_of(name)))
         }
+
+    def _vanished(self, names: list[str]) -> list[str]:
+        """Those of these missing tests that the selection did not just leave out."""
+        found = {group for item in self._found for group in _groups_of(_name_of(item))}
+        return [name for name in names if name not in found and not self._is_never_built(name)]
+
+    def _is_never_built(self, name: str) -> bool:
+        """The tests of an operator are built only if it and their dtype are selected."""
+        subject = subject_of(f"{self._task.file.id}::{name}")
+        selection = self._task.filter.selection
+        return subject is not None and (
+            subject.op not in (selection.ops or [subject.op])
+            or subject.dtype not in map(unaliased, selection.dtypes or [subject.dtype])
+        )
 
     def _check_that_there_are_tests(self) -> None:
         if self.fault:
@@ -122,6 +139,10 @@ def planned(name: str, item: pytest.Item) -> protocol.PlannedTest:
     timeout = float(seconds) if seconds else None
     calls = sum(mark.args[0] for mark in item.iter_markers("conform_calls"))
     return protocol.PlannedTest(name, needs_of(item), timeout, ops_of(item), calls)
+
+
+def _name_of(item: pytest.Item) -> str:
+    return printable_id(item.nodeid.partition("::")[2])
 
 
 def _groups_of(name: str) -> list[str]:
