@@ -1,6 +1,7 @@
 """Wrong results that a loose oracle would accept: in the suite, a model's check and `reference`."""
 
 import math
+from dataclasses import replace
 
 import numpy
 import pytest
@@ -11,7 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from torch_conform import assert_equal, check_operators, reference
 from torch_conform.calls import call
+from torch_conform.ops.op_db import operators
 from torch_conform.oracle.compare import difference
+from torch_conform.oracle.expected import Expected
 
 aten = torch.ops.aten
 FLOATS = [float32, float16, bfloat16, float64]
@@ -98,6 +101,21 @@ def test_a_quotient_near_a_whole_number_has_two_right_values():
         for x in (8, 9, 9.5, 10, 11)
     }
     assert verdicts == {8: False, 9: True, 9.5: False, 10: True, 11: False}
+
+
+def test_in_a_sum_of_quotients_one_may_round_to_a_whole_number_and_another_not():
+    a = tensor([-1.09, -0.49, -1.2, 1.45], dtype=bfloat16, requires_grad=True)
+    b = tensor([-0.365], dtype=bfloat16, requires_grad=True)  # 2.995 rounds to 3; -3.98 stays
+    expected = Expected(
+        operators()["fmod"], replace(call(a, b), backward=True), draw=torch.ones_like
+    )
+    *_, label = expected.estimate.values
+
+    def is_right(value):
+        actual = tensor([value], dtype=bfloat16)
+        return not difference(actual, expected.estimate.reference(label, actual, bfloat16))
+
+    assert [x for x in (-5, -4, -3.5, -3, -2) if is_right(x)] == [-4, -3]
 
 
 def test_a_python_number_may_be_rounded_before_it_is_compared_or_not():

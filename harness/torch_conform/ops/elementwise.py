@@ -128,7 +128,7 @@ define("mul", rule=_function(0, inherits=_product_error), **_PLAIN | _SCALES)
 define("rsub __radd__ __rmul__ __rsub__", rule=_function(0), correctly_rounded=True)
 # Accelerators divide approximately.
 _DIVIDES = _function(2, between_ends=_pole(1, torch.abs))
-_STEPS = replace(_DIVIDES, kind=Kind.STABLE, steps=True)
+_STEPS = replace(_DIVIDES, kind=Kind.STABLE, steps=True, of_quotient=True)
 define(
     "div", rule=replace(_DIVIDES, variant=lambda _, a: _STEPS if a.get("rounding_mode") else None)
 )

@@ -16,7 +16,7 @@ from torch_conform.ops.movement import SCATTERS
 from torch_conform.ops.properties import Named, pooled
 from torch_conform.ops.reductions import no_empty_integers
 from torch_conform.ops.rounding import LENIENT, Arithmetic, underflow
-from torch_conform.ops.rules import CANCELLING_ULPS, EXACT, SELECTS, WIDE_INSIDE, Args, Kind, Rule
+from torch_conform.ops.rules import EXACT, SELECTS, WIDE_INSIDE, Args, Kind, Rule
 from torch_conform.ops.spec import NAN, Adjustment, Family, Recipe, define
 
 aten = torch.ops.aten
@@ -441,7 +441,7 @@ LOSS(
     lambda t: call(t(9, 4), t.index(4, 9), t.between(0.5, 2, 4, constant=True), ignore_index=0),
 )
 define("nll_loss_forward nll_loss2d_forward", properties=_nll_loss)
-define("_linear_cross_entropy*", rule=Rule(absolute_ulps=CANCELLING_ULPS))
+define("torch_nn::_linear_cross_entropy*", rule=Rule(calls_aten=True))
 LOSS(
     "F.binary_cross_entropy",
     lambda t, n=37: call(t.between(0.05, 0.95, n), t.between(0, 1, n, constant=True)),

@@ -38,6 +38,7 @@ class Rule:
     kind: Kind = Kind.STABLE
     #: Another rule, for the calls whose arguments change the kernel's nature.
     variant: Callable[[Args, Arguments], "Rule | None"] | None = None
+    calls_aten: bool = False  # it is written in Python, and has the errors of what it calls
     pointwise: bool = False  # though torch may not tag it so
     holds_constants: bool = False  # its result holds given numbers, which the device rounds
     stores_scalar: bool = False  # it puts a Python number into its result, rounded
@@ -45,6 +46,7 @@ class Rule:
     ulps: int | None = None  # None gives OTHER_ULPS, and has the tracker take the kernel apart
     #: Its result jumps where its first operand passes a multiple of something, as a quotient does.
     steps: bool = False
+    of_quotient: bool = False  # it makes a whole number of its two operands' quotient
     roundings: int = 1  # of a FUNCTION's result
     absolute_ulps: int = 0  # of 1: it is a difference of terms that large
     short_polynomial: bool = False  # a fast form is 1 minus a polynomial, as with `erf`

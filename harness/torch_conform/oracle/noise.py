@@ -1,6 +1,7 @@
 """Float64 arithmetic in which every kernel errs, at random, by as much as a device's may."""
 
 import math
+from enum import Enum
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch_conform.calls import leaves, map_leaves
 from torch_conform.calls.schema import (
     COMPOSITE,
+    CPU_KERNEL,
     Arguments,
     Overload,
     argument_names,
@@ -36,6 +38,18 @@ _STANDS_FOR_INFINITY = 1e300
 _MOST_LOST = 1 / 8
 
 
+class Lean(Enum):
+    """The branch that a run without errors takes where a rounding could take either.
+
+    That is so of a quotient near a whole number, and of a Python number that is compared with.
+    """
+
+    UP = 1
+    DOWN = -1
+    #: Each quotient goes where its own rounding takes it, which in a sum is a third value.
+    NEAREST = 0
+
+
 def _wide_tensors(values: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(values) if isinstance(leaf, Tensor) and leaf.dtype in WIDE]
 
@@ -52,12 +66,14 @@ class Noise(TorchDispatchMode):
     seed: chooses the sign of each error. With None there are no errors, and with 0 each result is
         just rounded, which keeps equal values equal as random errors do not.
     by_formula: replaces each fused kernel by the steps of its textbook formula.
-    lean: in a run without errors, 1 or -1 takes the other branch where a rounding could: of a
-        quotient near a whole number, or of a Python number that is compared with.
     """
 
     def __init__(
-        self, arithmetic: Arithmetic, seed: int | None, by_formula: bool = False, lean: int = 0
+        self,
+        arithmetic: Arithmetic,
+        seed: int | None,
+        by_formula: bool = False,
+        lean: Lean | None = None,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._arithmetic, self._seed, self._by_formula = arithmetic, seed, by_formula
@@ -88,6 +104,9 @@ class Noise(TorchDispatchMode):
             with self:
                 return func._op_dk(COMPOSITE, *args, **kwargs)
         op = kernel_spec(func)
+        if op.rule.calls_aten:
+            with self:
+                return func.redispatch(CPU_KERNEL, *args, **kwargs)
         rule = op.rule.for_call(args, kwargs)
         if is_view(func) or (rule.is_exact and not (self._lean and rule.pointwise)):
             if rule.stores_scalar and self._seed is not None:
@@ -134,9 +153,13 @@ class Noise(TorchDispatchMode):
 
     def _other_branch(self, func: Overload, rule: Rule, args: Args, kwargs: Arguments) -> Any:
         precision = self._arithmetic.precision
-        args = [_rounded(a, precision if self._lean > 0 else accumulator(precision)) for a in args]
-        if not rule.steps or not _wide_tensors(args) or written_names(func):
+        of_numbers = precision if self._lean is Lean.UP else accumulator(precision)
+        args = [_rounded(arg, of_numbers) for arg in args]
+        if not (self._lean and rule.steps and _wide_tensors(args)) or written_names(func):
             return func(*args, **kwargs)
+        if self._lean is Lean.NEAREST and rule.of_quotient:
+            quotient = args[0] / args[1]
+            return func(quotient.to(precision).to(quotient.dtype), 1, **kwargs)
         x = _wide_tensors(args)[0]
 
         def at(value: Tensor) -> Any:
@@ -146,9 +169,8 @@ class Noise(TorchDispatchMode):
         below, above = (
             leaves(at(x.nextafter(x.new_tensor(end))))[0] for end in (-math.inf, math.inf)
         )
-        return at(
-            x.where(below != above, x * (1 + self._lean * (2 * self._unit + 4 * self._wide_unit)))
-        )
+        reach = self._lean.value * (2 * self._unit + 4 * self._wide_unit)
+        return at(x.where(below != above, x * (1 + reach)))
 
     def _function(self, func: Overload, rule: Rule, args: Args, kwargs: Arguments) -> Tensor:
         """The right result for the given operands, but for a few units in its last place."""

@@ -18,7 +18,7 @@ from torch_conform.ops.rounding import Arithmetic, underflow, unit_roundoff
 from torch_conform.ops.rules import OTHER_ULPS
 from torch_conform.oracle.compare import NO_ERROR, Reference
 from torch_conform.oracle.isolation import BrokenReferenceError, reference_work
-from torch_conform.oracle.noise import Noise
+from torch_conform.oracle.noise import Lean, Noise
 
 Values = dict[str, Tensor]
 #: Makes fresh float64 inputs, and computes the labelled results inside the given context.
@@ -108,11 +108,11 @@ class Estimate:
 
     @cached_property
     def _branches(self) -> list[tuple[Values, Values]]:
-        """The results without errors, each beside those that lean to one side of every jump."""
+        """The results without errors, each beside those that lean one way at every jump."""
         return [
             (start, self._run(Noise(self._arithmetic, None, start is not self.values, lean)))
             for start in filter(None, (self.values, self._by_formula))
-            for lean in (1, -1)
+            for lean in Lean
         ]
 
     def _nearest_branch(self, label: str, actual: Tensor, bound: Tensor) -> Tensor:
