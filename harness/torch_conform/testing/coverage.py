@@ -4,6 +4,7 @@ It reads the kernel trace, which unlike a dispatch mode sees nested calls and ch
 """
 
 import bisect
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -23,6 +24,7 @@ from torch_conform.testing.kernel_inventory import inventory, is_custom
 
 _MARKER = "torch-conform: watched"
 _LEAST_ELEMENTS = (0, 1, 2**10, 2**16, 2**24, 2**31)  # of each of SIZES
+_MOST_REPEATS = 64  # of one operator inside one call, after which it is not read
 # They say where a result is to be, and not what.
 _NOT_OPTIONS = ("device", "layout", "pin_memory")
 
@@ -122,8 +124,8 @@ class _Reader:
                 elif outcome is Reach.PASSED:
                     found.add(outcome.name)
             # Only the call that came last can have raised.
-            last = next(self._kernel_calls(roots, last=True), None)
-            if outcome is Reach.REFUSED and last:
+            calls = self._kernel_calls(roots, last=True) if outcome is Reach.REFUSED else iter(())
+            if last := next(calls, None):
                 dtypes = _dtypes(list(kernel_trace.tensors_among(last[2])))
                 words[last[0]].update([outcome.name], map(refusal, dtypes[:1]))
         return {name: " ".join(sorted(found)) for name, found in words.items()}
@@ -152,7 +154,8 @@ class _Reader:
                 if places and self._trace.device_type not in places:
                     continue
                 yield name, call, arguments
-            yield from self._kernel_calls(call.children, last)
+            if children := call.children:
+                yield from self._kernel_calls(children if last else _without_loops(children), last)
 
     def _described(self, name: str, call: Any, arguments: list[Any]) -> Iterator[str]:
         tensors = list(kernel_trace.tensors_among(arguments))
@@ -176,6 +179,14 @@ class _Reader:
         events = self._trace.record.events()
         # It has none for some calls, and other events may have a call's number.
         return {each.correlation_id(): x for each in events if (x := each.concrete_inputs())}
+
+
+def _without_loops(calls: list[Any]) -> list[Any]:
+    """Of a kernel that is called for each row of a batch, the first calls say all there is."""
+    if len(calls) <= _MOST_REPEATS:
+        return calls
+    counts: dict[str, Iterator[int]] = defaultdict(itertools.count)
+    return [call for call in calls if next(counts[call.name]) < _MOST_REPEATS]
 
 
 def _dtypes(tensors: list[Any]) -> list[str]:

@@ -23,6 +23,7 @@ _LEFT_OUT = {
 }
 
 
+@cache
 def is_custom(name: str) -> bool:
     """Whether a name such as 'acme::rms_norm' is that of an operator from outside torch."""
     namespace, separator, _ = name.partition("::")
