@@ -72,6 +72,22 @@ def test_the_callers_of_a_faulty_kernel_join_its_cause(causes):
     ]
 
 
+def test_a_fault_in_one_dtype_explains_only_the_callers_that_use_it(causes):
+    def failure(name, kernels, dtypes):
+        reached = {"aten::sum": f"WRONG dense {dtypes}"}
+        return result(f"samples[{name}]", "fail", kernels=kernels, traits=[], reached=reached)
+
+    wrong = "wrong even when the inputs are ordinary"
+    assert causes(
+        failure("sum-int32", ["sum"], "int32"),
+        failure("count_nonzero-float64", ["ne", "sum"], "float64 int32"),
+        failure("linalg.vecdot-float64", ["mul", "sum"], "float64"),
+    ) == [
+        f"sum: {wrong}, in int32 (also through count_nonzero), 2 tests",
+        f"linalg.vecdot: {wrong}, in float64, 1 test",
+    ]
+
+
 def test_missing_operators_are_ranked_by_the_tests_that_they_block(causes):
     def lacking(test, kernel):
         return result(test, "unsupported", f"NotImplementedError: Could not run '{kernel}' with")

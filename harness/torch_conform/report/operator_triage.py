@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from torch_conform.results.coverage import REACHED
 from torch_conform.results.records import Result, Status
 from torch_conform.results.signature import signature_of
 from torch_conform.results.subjects import DTYPES, Subject, subject_of
@@ -57,6 +58,7 @@ class TriagedOperator:
     problem: str
     failures: list[Result]
     kernels: frozenset[str]  # that all of its failures call
+    dtypes: frozenset[str]  # of its own failing tests
 
 
 def findings(failures: Iterable[Result], passes: Iterable[Result]) -> list[TriagedOperator]:
@@ -143,7 +145,8 @@ def _finding(trigger: str, failures: list[Failure], passes: list[Subject]) -> Tr
     kernels = frozenset.intersection(*called) if called else frozenset()
     # The simplest failure goes first, as the one to reproduce.
     results.sort(key=lambda result: ("-backward]" in result.id, "-float32" not in result.id))
-    return TriagedOperator(subjects[0].op, trigger, ", ".join(parts), results, kernels)
+    dtypes = frozenset(subject.dtype for subject in subjects) - {""}
+    return TriagedOperator(subjects[0].op, trigger, ", ".join(parts), results, kernels, dtypes)
 
 
 def _symptom(result: Result) -> str:
@@ -166,6 +169,15 @@ def _dtypes(failures: list[Subject], passes: list[Subject]) -> str:
     return f"in {', '.join(name for name in DTYPES if name in failing)}" if failing else ""
 
 
+def _explains(root: TriagedOperator, caller: TriagedOperator) -> bool:
+    """A fault that shows in one dtype alone is not that of a caller seen to use only others."""
+    is_alike = caller.trigger in (root.trigger, _ORDINARY) and caller.op != root.op
+    if not (is_alike and root.kernels and root.kernels <= caller.kernels):
+        return False
+    seen = " ".join(words for r in caller.failures for words in r.facts.get(REACHED, {}).values())
+    return not seen or len(root.dtypes) != 1 or root.dtypes <= set(seen.split())
+
+
 def _joined_by_kernel(found: Iterable[TriagedOperator]) -> list[TriagedOperator]:
     """An operator that calls a faulty one's kernel, and fails alike, is no second cause."""
 
@@ -176,8 +188,7 @@ def _joined_by_kernel(found: Iterable[TriagedOperator]) -> list[TriagedOperator]
     roots: list[tuple[TriagedOperator, list[str]]] = []
     for finding in sorted(found, key=plainest_first):
         for root, callers in roots if finding.kernels else ():
-            is_alike = finding.trigger in (root.trigger, _ORDINARY) and finding.op != root.op
-            if root.kernels and root.kernels <= finding.kernels and is_alike:
+            if _explains(root, finding):
                 root.failures += finding.failures
                 callers.append(finding.op)
                 break
