@@ -13,7 +13,7 @@ from faulty_operators import Port, suite
 from torch_conform.calls import UncheckableError, call
 from torch_conform.calls.serialization import to_json
 from torch_conform.calls.values import NoSuchCallError
-from torch_conform.cases.generated import Generator, call_of
+from torch_conform.cases.generated import Generator, Variation, call_of
 from torch_conform.cases.source import CallSource
 from torch_conform.operators import checks, variations
 from torch_conform.operators.invalid_calls import assert_refused
@@ -198,3 +198,15 @@ def stops_at_an_empty_one(tensors):
 def test_lists_are_long_and_hold_empty_tensors(run, kernel):
     with pytest.raises(AssertionError, match="elements are wrong"):
         run("samples", "aten._foreach_neg", torch.float32, kernel)
+
+
+def test_a_larger_shape_repeats_no_value_but_round_ones_and_stays_in_range():
+    """Thousands of equal terms would make a right device's sum err by more than its bound."""
+    source = CallSource(operators()["sum"], torch.float32)
+    values = torch.tensor([0.0, 2.5, 0.1, 0.7, 1.3, 2.2])
+    base = replace(call(values), free=(0,))
+    (x,) = call_of(source, Variation(base, seed=0, shape=(30, 100))).tensors
+    unlike, counts = x.unique(return_counts=True)
+    assert (unlike[0], unlike[-1]) == (0, 2.5)
+    assert len(unlike) > 1500
+    assert min(counts[0], counts[-1]) > 400

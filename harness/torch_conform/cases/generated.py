@@ -19,6 +19,7 @@ from torch_conform.cases.source import CallSource
 from torch_conform.ops.spec import Recipe, sizes_of
 
 _MOST_ELEMENTS = 2**12  # as the product of a recipe's sizes
+_SUMMED_IN_OWN_DTYPE = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 _LARGEST_RESULT = 2**15
 _LAYOUTS = (
     *(Placement.OFFSET, Placement.TRANSPOSED, Placement.CHANNELS_LAST),
@@ -109,11 +110,22 @@ def _reshaped(call: Call, shape: tuple[int, ...], broadcasts: bool) -> Call:
         sizes = [1 if broadcasts and torch.rand(()) < 0.3 else size for size in shape]
         sizes = sizes[int(torch.randint(2, ())) * broadcasts :]
         picked = tensor.detach().flatten()[torch.randint(tensor.numel(), sizes)]
+        if picked.numel() > tensor.numel() and picked.dtype in _SUMMED_IN_OWN_DTYPE:
+            _move_apart(torch.view_as_real(picked) if picked.is_complex() else picked)
         return picked.requires_grad_(tensor.requires_grad)
 
     call = call.with_tensors(map(resampled, call.tensors))
     call = call.noted(f"shape={list(shape)}".replace(" ", ""))
     return call.noted("broadcast", "its operands broadcast") if broadcasts else call
+
+
+def _move_apart(x: Tensor) -> None:
+    """Moves each value a little towards its neighbour, unless it is a round one, such as 0 or 2.5.
+
+    In a sum, equal terms all round the same way, which a bound for unlike terms does not allow.
+    """
+    step = (x.flatten().roll(1).view_as(x) - x).nan_to_num().clamp(-x.abs(), x.abs())
+    x.copy_(x.where(x == x.bfloat16(), x + step * (torch.rand_like(x) / 64)))
 
 
 def _with_other(source: CallSource, call: Call, name: str, variation: Variation) -> Call:
