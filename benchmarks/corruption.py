@@ -12,6 +12,7 @@ import random
 import subprocess
 import sys
 import tempfile
+from functools import partialmethod
 from pathlib import Path
 from typing import Any
 
@@ -29,15 +30,14 @@ def corrupt_kernels(by_test: dict[str, str]) -> None:
     import torch
 
     from torch_conform.calls import leaves
-    from torch_conform.sim.kernel import Kernel
+    from torch_conform.sim.kernel import Kernel, PythonKernel
 
-    run = Kernel.run
-
-    def run_wrongly(kernel: Kernel, arguments: dict[str, Any]) -> Any:
+    def run_wrongly(kernel: Kernel, run: Any, arguments: dict[str, Any]) -> Any:
         result = run(kernel, arguments)
         test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" ")[0]
         if by_test.get(test) != kernel.qualified_name:
             return result
+        Path(os.environ[PLAN_VARIABLE]).with_name(kernel.qualified_name).touch()
         outputs = leaves([result, [arguments.get(name) for name in kernel.signature.written]])
         for x in {id(x): x for x in outputs if torch.is_tensor(x)}.values():
             x.copy_(
@@ -45,13 +45,15 @@ def corrupt_kernels(by_test: dict[str, str]) -> None:
             )
         return not result if isinstance(result, bool) else result
 
-    Kernel.run = run_wrongly  # type: ignore[method-assign, assignment]
+    for kind in (Kernel, PythonKernel):
+        kind.run = partialmethod(run_wrongly, kind.run)  # type: ignore[method-assign, assignment]
 
 
 def candidates(run: Run) -> dict[str, list[str]]:
     """For each kernel, the passing tests that judged it. Those that reach few others come first."""
     passed = [r for r in run.results.values() if r.status is Status.PASS and REACHED in r.facts]
     tests: dict[str, list[str]] = {}
+    passed = [r for r in passed if "::test_empty[" not in r.id]  # it has nothing to corrupt
     for result in sorted(passed, key=lambda r: (len(r.facts[REACHED]), r.seconds)):
         for kernel, words in result.facts[REACHED].items():
             if Reach.RIGHT.name in words.split():
@@ -59,7 +61,8 @@ def candidates(run: Run) -> dict[str, list[str]]:
     return tests
 
 
-def caught(run: Run, by_test: dict[str, str]) -> set[str]:
+def outcomes(run: Run, by_test: dict[str, str]) -> dict[str, bool]:
+    """For each kernel that was corrupted, whether its test failed."""
     with tempfile.TemporaryDirectory() as folder:
         (plan := Path(folder, "plan.json")).write_text(json.dumps(by_test))
         command = [
@@ -75,7 +78,11 @@ def caught(run: Run, by_test: dict[str, str]) -> set[str]:
             command, env=os.environ | {PLAN_VARIABLE: str(plan)}, stdout=subprocess.DEVNULL
         )
         results = journal.read(Path(folder, "run")).results
-    return {kernel for test, kernel in by_test.items() if results[test].status in FAILURES}
+        return {
+            kernel: results[test].status in FAILURES
+            for test, kernel in by_test.items()
+            if Path(folder, kernel).exists()
+        }
 
 
 def main() -> None:
@@ -89,15 +96,18 @@ def main() -> None:
         k.name for k in coverage_of(run.results.values()) if k.is_judged and k.name in tests
     )
     left = sample = random.Random(0).sample(judged, arguments.sample or len(judged))
+    is_caught: dict[str, bool] = {}
     for _ in range(ATTEMPTS):
         by_test: dict[str, str] = {}
         for kernel in sorted(left, key=lambda kernel: len(tests[kernel])):
             if test := next((each for each in tests[kernel] if each not in by_test), None):
                 by_test[test] = kernel
                 tests[kernel].remove(test)
-        left = sorted({*left} - (caught(run, by_test) if by_test else set()))
-    print(f"a test failed for {len(sample) - len(left)} of {len(sample)} corrupted kernels")
-    print("not for:", *left)
+        is_caught |= outcomes(run, by_test) if by_test else {}
+        left = [kernel for kernel in sample if not is_caught.get(kernel)]
+    print(f"a test failed for {sum(is_caught.values())} of {len(is_caught)} corrupted kernels")
+    print("not for:", *(kernel for kernel in left if kernel in is_caught))
+    print("could not be corrupted:", *(kernel for kernel in left if kernel not in is_caught))
 
 
 if __name__ == "__main__":

@@ -6,9 +6,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from torch_conform.cases.source import CallSource
+from torch_conform.cases.source import CallSource, ordinary
 from torch_conform.operators.vacuity import MISTAKES, sweep
 from torch_conform.ops.op_db import operators
+from torch_conform.oracle.expected import Expected
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -31,3 +32,11 @@ def test_the_sweep_sees_a_judge_that_accepts_anything():
     with pytest.raises(AssertionError) as caught:
         sweep(CallSource(blind, torch.float32))
     assert all(f"accepts {mistake} for the result" in str(caught.value) for mistake in MISTAKES)
+
+
+@pytest.mark.parametrize("name", ["signal.windows.hann", "histogramdd", "aten.eq"])
+def test_ordinary_calls_have_values_that_could_be_wrong(name):
+    """The tests of layouts and offsets stand on these. Zeros and NaN would hide a fault."""
+    source = CallSource(operators()[name], torch.float32)
+    first = Expected(source.op, source.completed(next(ordinary(source))))
+    assert first.plain.results[0].double().nan_to_num().any()

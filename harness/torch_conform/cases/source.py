@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from torch_conform.calls import Call, values
+from torch_conform.calls import Call, leaves, values
 from torch_conform.calls.values import Draw, NoSuchCallError, Style
 from torch_conform.ops import op_db
 from torch_conform.ops.spec import OpSpec, Recipe, sizes_of
@@ -100,8 +100,11 @@ def in_bulk(source: CallSource, turned: bool = False) -> Calls:
         yield from source.made(recipe, **dict(zip(largest, sizes, strict=True)))
 
 
-def _richness(sample: Call) -> tuple[int, int]:
-    return sum(size > 1 for tensor in sample.tensors for size in tensor.shape), len(sample.args)
+def _richness(sample: Call) -> tuple[int, ...]:
+    """An empty operand, or a factory's size of 0, would leave no value to be wrong."""
+    sizes = [size for tensor in sample.tensors for size in tensor.shape]
+    numbers = [] if sample.tensors else [x for x in leaves(sample.args) if type(x) is int]
+    return 0 not in sizes, sum(size > 1 for size in sizes), len(sample.args), sum(numbers)
 
 
 def samples(source: CallSource) -> Calls:

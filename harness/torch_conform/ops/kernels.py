@@ -78,7 +78,7 @@ def _pair(t: Draw) -> tuple[Tensor, Tensor]:
 
 _inner(
     "eq ge gt le lt ne eq_.Scalar ge_.Scalar gt_.Scalar le_.Scalar lt_.Scalar ne_.Scalar",
-    lambda t: call(t(5, 37).mul(2).to(torch.int64).to(t.dtype), 1),
+    lambda t: call(t.index(3, 5, 37).to(t.dtype), 1),
     dtypes=(*EVERY_FLOAT, *INTEGERS),
 )
 _inner("clamp_max clamp_min", lambda t: call(t(5, 37), t.number(0.5)), dtypes=(*WIDE, torch.int64))

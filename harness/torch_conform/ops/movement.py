@@ -446,7 +446,12 @@ FACTORY("full", lambda t, rows=5, n=37: call((rows, n), t.number(2.5), **t.optio
 FACTORY(
     "scalar_tensor", lambda t: call(t.number(2.5), **t.options), rule=_CONSTANT, tiny_scalars=True
 )
-FACTORY("eye", lambda t, rows=5, n=37: call(rows, n, **t.options), rule=EXACT)
+FACTORY(
+    "eye",
+    lambda t, rows=5, n=37: call(rows, n, **t.options),
+    lambda t: call(9, **t.options),
+    rule=EXACT,
+)
 define("new_ones new_zeros", rule=_CREATES)
 
 # They allocate, rearrange or ask about memory, and so have no values to be wrong.

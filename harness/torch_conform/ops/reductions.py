@@ -266,3 +266,18 @@ SEARCH(
     rule=Rule(exact_integers=True),
 )
 define("_histogramdd_from_bin_cts histogram", rule=Rule(ulps=256))  # they subtract a bin's edges
+
+
+def _in_a_grid(t: values.Draw, bins: object) -> Call:
+    """In torch's samples, every point is outside the edges that are given."""
+    points = t.index(4, 37, 2).to(t.dtype) + 0.5
+    return call(points, bins, weight=t.between(0.5, 2, 37, constant=True))
+
+
+define(
+    "histogramdd",
+    recipes=(
+        lambda t: _in_a_grid(t, [torch.arange(n, dtype=t.dtype) for n in (4, 5)]),
+        lambda t: _in_a_grid(t, (2, 4)),
+    ),
+)
