@@ -118,6 +118,27 @@ def test_in_a_sum_of_quotients_one_may_round_to_a_whole_number_and_another_not()
     assert [x for x in (-5, -4, -3.5, -3, -2) if is_right(x)] == [-4, -3]
 
 
+def test_an_empty_result_sends_back_zeros_whatever_the_cpu_gives():
+    class Unwritten(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: x[:0].clone())
+        backward = staticmethod(lambda _, sent: sent.new_full([3], 7.0))
+
+    op = replace(operators()["clone"], function=Unwritten.apply)
+    expected = Expected(op, replace(call(torch.ones(3, requires_grad=True)), backward=True))
+    label = "the gradient of operand 0"
+    assert expected.true_value(label).tolist() == expected.plain.values[label].tolist() == [0] * 3
+
+
+def test_the_nan_beside_an_infinite_part_may_be_infinite():
+    a, b = tensor([1 + 0j]), tensor([0j])
+    assert repr(aten.div(a, b).item()) == "(inf+nanj)"
+    verdicts = [
+        is_accepted(aten.div, always(complex(*parts)), a, b)
+        for parts in [(math.inf, math.inf), (math.inf, 0), (-math.inf, math.inf)]
+    ]
+    assert verdicts == [True, False, False]
+
+
 def test_a_python_number_may_be_rounded_before_it_is_compared_or_not():
     x = tensor([0.1, 0.2]).half()  # the first is a little under a tenth
     for first, second, is_right in [(0, 1, True), (1, 1, True), (1, 0, False)]:

@@ -95,7 +95,7 @@ class Expected:
             if not plain.roots:
                 raise UncheckableError("none of its results has a gradient")
             self.incoming = [call.gradient.made_from(draw(root)) for root in plain.roots]
-            plain.add_gradients(operands, self.incoming)
+            _add_gradients(plain, operands, self.incoming)
         for index, (after, before) in enumerate(zip(operands, call.tensors, strict=True)):
             if after._version or not identical(after.detach(), before.detach()):
                 self.written.append(index)
@@ -165,11 +165,20 @@ class Expected:
                 operands[index] = operands[index] * 1  # under noise, this is one rounding
             outputs = self._run(call, operands)
             if call.backward:
-                outputs.add_gradients(operands, incoming)
+                _add_gradients(outputs, operands, incoming)
         outputs.add_written({index: operands[index] for index in self.written})
         if not self._has_own_dtypes and not self.plain.results:
             self.plain = outputs
         return {label: widened(fetch(value)) for label, value in outputs.values.items()}
+
+
+def _add_gradients(outputs: Outputs, operands: list[Tensor], incoming: list[Tensor]) -> None:
+    """Empty results send back zeros, where the CPU's kernel may return early and write nothing."""
+    results = set(outputs.values)
+    outputs.add_gradients(operands, incoming)
+    if not any(map(Tensor.numel, incoming)):
+        for label in outputs.values.keys() - results:
+            outputs.values[label] = torch.zeros_like(outputs.values[label])
 
 
 def _with_wide_dtype(argument: Any) -> Any:

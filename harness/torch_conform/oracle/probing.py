@@ -43,6 +43,12 @@ def _typical(value: Tensor) -> Tensor:
     return size.clamp_(min=size.mean())
 
 
+def _is_the_same_infinity(actual: Tensor, value: Tensor) -> Tensor:
+    """Beside an infinite part, a NaN may be 0 / 0, which a rounding error makes infinite."""
+    got, true = (torch.view_as_real(x.resolve_conj()) for x in (actual, value))
+    return value.isinf() & (agree(got, true) | (true.isnan() & got.isinf())).all(-1)
+
+
 class Estimate:
     """The float64 results, and for each element its acceptance set: the values that are right.
 
@@ -79,6 +85,8 @@ class Estimate:
         actual, rounded = actual.to(value.dtype), rounded.to(value.dtype)
         # Rounding the true value is always right, even where that overflows.
         settled = agree(actual, rounded)
+        if value.is_complex():
+            settled |= _is_the_same_infinity(actual, value)
         error = (actual != value) if dtype is torch.bool else (actual - value).abs()
         while True:
             for other in self._alternatives[label]:
