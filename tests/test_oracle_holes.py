@@ -139,6 +139,17 @@ def test_the_nan_beside_an_infinite_part_may_be_infinite():
     assert verdicts == [True, False, False]
 
 
+def test_an_operand_that_is_given_by_keyword_has_rounding_errors_too():
+    x, weight = tensor([0.5, 0.5, 1.5, 1.5]), tensor([1.1, 0.7, -0.9, -0.8999])  # these cancel
+    expected = Expected(operators()["histogram"], call(x, 2, weight=weight, density=True))
+
+    def is_right(error):
+        actual = (expected.true_value("result 0") * (1 + error)).float()
+        return not difference(actual, expected.estimate.reference("result 0", actual, float32))
+
+    assert (is_right(1e-3), is_right(0.2)) == (True, False)
+
+
 def test_a_python_number_may_be_rounded_before_it_is_compared_or_not():
     x = tensor([0.1, 0.2]).half()  # the first is a little under a tenth
     for first, second, is_right in [(0, 1, True), (1, 1, True), (1, 0, False)]:

@@ -35,7 +35,10 @@ def _unary_in_4d(**kwargs: Any) -> Recipe:
 
 
 def _changed(index: int, change: Callable[[Tensor], Tensor]) -> Callable[[Call], Call]:
-    return lambda call: call.with_tensor(index, change(call.tensors[index]))
+    """An operand that is a Python number is left as it is."""
+    return lambda call: (
+        call.with_tensor(index, change(call.tensors[index])) if call.tensors[index:] else call
+    )
 
 
 # Arithmetic
@@ -112,6 +115,12 @@ def _positive_base(call: Call) -> Call:
     return call.with_tensor(1, call.tensors[1].abs()) if is_real else call
 
 
+def _few_turns(exponent: Tensor) -> Tensor:
+    """A large imaginary part is an angle whose rounding leaves the result any phase."""
+    is_complex = exponent.is_complex()
+    return torch.complex(exponent.real, exponent.imag.clamp(-9, 9)) if is_complex else exponent
+
+
 def _function(ulps: int = 4, **facts: Any) -> Rule:
     return Rule(Kind.FUNCTION, pointwise=True, ulps=ulps, **facts)
 
@@ -143,7 +152,7 @@ define(
 )
 define("float_power", widens=True)
 define("lcm", adjust=_multiples_that_fit)
-define("ldexp", **_within(ANY, Domain(-9, 9)))
+define("ldexp", adjust=_changed(1, _few_turns), **_within(ANY, Domain(-9, 9)))
 define(
     "pow",
     rule=_function(roundings=2, between_ends=_power_between_ends),  # a cube is two products

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_conform.calls import call, values
+from torch_conform.calls import Call, call, values
 from torch_conform.calls.schema import Arguments
 from torch_conform.ops.gradients import Results, gradients_of
 from torch_conform.ops.rounding import LENIENT
@@ -229,9 +229,20 @@ DISTANCE = Family(
     specials=NAN,
     multiplies_matrices=True,
 )
-DISTANCE(
-    "F.cosine_similarity F.pairwise_distance", lambda t, rows=5, n=37: call(t(rows, n), t(rows, n))
-)
+
+
+def _without_swamping(made: Call) -> Call:
+    """Added to tiny differences, `eps` ties them, and any of a tie may get a maximum's gradient."""
+    is_extreme = math.isinf(made.kwargs.get("p", 2)) and len(made.args) == 2
+    return made.with_keywords(eps=0.0) if is_extreme else made
+
+
+def _two_rows(t: values.Draw, rows: int = 5, n: int = 37) -> Call:
+    return call(t(rows, n), t(rows, n))
+
+
+DISTANCE("F.cosine_similarity", _two_rows)
+DISTANCE("F.pairwise_distance", _two_rows, adjust_backward=_without_swamping)
 DISTANCE(
     "cdist", lambda t, m=5, k=19, n=7: call(t(m, k), t(n, k), 2.0, "donot_use_mm_for_euclid_dist")
 )

@@ -54,6 +54,11 @@ def _wide_tensors(values: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(values) if isinstance(leaf, Tensor) and leaf.dtype in WIDE]
 
 
+def _is_data(keyword_argument: Any) -> bool:
+    """A tensor of one element is mostly a flag, such as `found_inf`."""
+    return isinstance(keyword_argument, Tensor) and keyword_argument.numel() > 1
+
+
 def _rounded(value: Any, dtype: torch.dtype) -> Any:
     """A Python number as this dtype holds it. Any other value as it is."""
     is_number = type(value) is float
@@ -229,7 +234,10 @@ class Noise(TorchDispatchMode):
             moved[0] = args[0].where(args[0].frac() == 0, moved[0])
         if rule.shifted_operand is not None and _wide_tensors(moved[rule.shifted_operand]):
             self._errors.shift(moved[rule.shifted_operand], 4 * sum_unit)
-        moved_kwargs = {name: self._errors.moved(x, 0, operand_unit) for name, x in kwargs.items()}
+        moved_kwargs = {
+            name: self._errors.moved(x, inward * (name not in kept and _is_data(x)), operand_unit)
+            for name, x in kwargs.items()
+        }
         changed = [arg for name, arg in named if name in written]
         for tensor in _wide_tensors(changed) if rule.updates_in_steps else ():
             self._round(tensor, 2 * sum_unit)
