@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from torch_conform.calls import Call
-from torch_conform.ops.snippets import names_in
+from torch_conform.ops.snippets import names_in, operations_in
 from torch_conform.ops.triton_kernels import TritonKernel
 
 #: Without its mask or `other`, a load has values that no kernel may depend on.
@@ -39,15 +39,8 @@ def simpler(call: Call) -> Iterator[Call]:
 
 def functions_in(call: Call) -> list[str]:
     """The functions, operators and kinds of statement in its text, each once and in order."""
-    found = set()
-    for node in ast.walk(ast.parse(TritonKernel(*call.args).body)):
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            found.add(node.func.attr)
-        elif isinstance(node, ast.BinOp | ast.UnaryOp) and names_in(ast.unparse(node)):
-            found.add(type(node.op).__name__.lower())
-        elif isinstance(node, ast.For | ast.While | ast.If):
-            found.add(type(node).__name__.lower())
-    return sorted(found)
+    statements: dict[type[ast.AST], str] = {ast.For: "for", ast.While: "while", ast.If: "if"}
+    return operations_in(TritonKernel(*call.args).body, statements)
 
 
 def _changed(tree: ast.Module, index: int, field: str, value: Any) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from torch import Tensor
 
 from torch_conform.calls import Call, Placement
-from torch_conform.ops.snippets import Snippet, names_in, statements, variables_after
+from torch_conform.ops.snippets import Snippet, names_in, operations_in, statements, variables_after
 
 
 def simpler(call: Call) -> Iterator[Call]:
@@ -37,15 +37,7 @@ def simpler(call: Call) -> Iterator[Call]:
 
 def operators_in(call: Call) -> list[str]:
     """The functions, methods and Python operators of its graph, each once and in order of name."""
-    found = set()
-    for node in ast.walk(ast.parse(Snippet(*call.args).graph)):
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
-            found.add(node.func.attr)
-        elif isinstance(node, ast.BinOp | ast.UnaryOp) and names_in(ast.unparse(node)):
-            found.add(type(node.op).__name__.lower())
-        elif isinstance(node, ast.Subscript):
-            found.add("getitem")
-    return sorted(found)
+    return operations_in(Snippet(*call.args).graph, {ast.Subscript: "getitem"})
 
 
 def _shorter(lines: list[str], last: str) -> Iterator[str]:

@@ -75,6 +75,19 @@ class AtTheGraph(NamedTuple):
         return self.scope["result"]
 
 
+def operations_in(text: str, others: dict[type[ast.AST], str]) -> list[str]:
+    """Its functions, methods and Python operators, and the `others` by these names, sorted."""
+    found = set()
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
+            found.add(node.func.attr)
+        elif isinstance(node, ast.BinOp | ast.UnaryOp) and names_in(ast.unparse(node)):
+            found.add(type(node.op).__name__.lower())
+        elif type(node) in others:
+            found.add(others[type(node)])
+    return sorted(found)
+
+
 @lru_cache(maxsize=4096)
 def names_in(*texts: str, kind: type = ast.expr_context) -> frozenset[str]:
     nodes = (node for text in texts for node in ast.walk(ast.parse(text)))

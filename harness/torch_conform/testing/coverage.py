@@ -124,8 +124,8 @@ class _Reader:
                 elif outcome is Reach.PASSED:
                     found.add(outcome.name)
             # Only the call that came last can have raised.
-            calls = self._kernel_calls(roots, last=True) if outcome is Reach.REFUSED else iter(())
-            if last := next(calls, None):
+            last = outcome is Reach.REFUSED and next(self._kernel_calls(roots, last=True), None)
+            if last:
                 dtypes = _dtypes(list(kernel_trace.tensors_among(last[2])))
                 words[last[0]].update([outcome.name], map(refusal, dtypes[:1]))
         return {name: " ".join(sorted(found)) for name, found in words.items()}
