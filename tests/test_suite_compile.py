@@ -2,15 +2,18 @@
 
 import sys
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
 
 from torch_conform.compiler.graphs import drawn_program
+from torch_conform.execute.compiled import compile_options
 from torch_conform.ops.snippets import ROUNDED
 from torch_conform.oracle.expected import Expected
 from torch_conform.oracle.judge import judge
 from torch_conform.oracle.verdict import Match, Mismatch
+from torch_conform.repro.compiled_source import backend_source
 
 BACK_ENDS = """
     from torch._dynamo import register_backend
@@ -145,3 +148,14 @@ def test_a_generated_programs_bound_stays_tight(seed, backward):
         if value.is_floating_point() and value.numel():
             wrong = value + 1e-2 * value.abs().max().clamp(min=1)
             assert isinstance(judge(expected, right | {label: wrong}), Mismatch), label
+
+
+def test_a_script_compiles_for_a_card_as_the_test_did():
+    card = SimpleNamespace(compile_backend="inductor", device_type="cuda")
+    _, source = backend_source(card)
+    given = eval(f"dict(backend={source})")
+    assert given["options"] == compile_options("inductor", "cuda")
+    assert given["options"]["triton.autotune_pointwise"] is False
+    torch.compile(torch.neg, **given)  # refuses an option that this torch does not have
+    assert not compile_options("inductor", "cpu")
+    assert not compile_options("aot_eager", "cuda")

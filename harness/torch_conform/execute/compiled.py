@@ -9,6 +9,7 @@ from types import FunctionType
 from typing import Any, ClassVar
 
 import torch
+import torch._inductor
 from torch import Tensor
 
 from torch_conform.calls import CPU, Call, Form, Placement, leaves
@@ -30,6 +31,20 @@ STAGES = ("eager", "aot_eager")
 # One graph of many dynamic calls is compiled again whenever any of them needs it.
 _MOST_RECOMPILES = 64
 _numbers = itertools.count()
+# On a card Inductor compiles a kernel with several block sizes, and keeps the fastest. Where
+# workers share the card that is slow, and the winner is chance, so a failure would not repeat.
+_WITHOUT_TUNING = {
+    "triton.autotune_pointwise": False,
+    "test_configs.force_filter_reduction_configs": True,
+}
+
+
+def compile_options(backend: Any, device_type: str) -> dict[str, Any]:
+    """The `options` of `torch.compile` for that back end, as far as this torch has them."""
+    if backend != "inductor" or device_type == "cpu":
+        return {}
+    known = torch._inductor.list_options()
+    return {name: value for name, value in _WITHOUT_TUNING.items() if name in known}
 
 
 def compiled(
@@ -46,8 +61,10 @@ def compiled(
     # Dynamo keeps its graphs by a function's code, and the sizes that it has seen by its name.
     code = traced.__code__.replace(co_name=f"graph_{next(_numbers)}")
     fresh = FunctionType(code, traced.__globals__, closure=traced.__closure__)
-    backend = backend or current_adapter().compile_backend
-    graph = torch.compile(fresh, backend=backend, fullgraph=True, dynamic=dynamic)
+    adapter = current_adapter()
+    backend = backend or adapter.compile_backend
+    options = compile_options(backend, adapter.device_type) or None
+    graph = torch.compile(fresh, backend=backend, fullgraph=True, dynamic=dynamic, options=options)
 
     def call(*args: Any) -> Any:
         __tracebackhide__ = True

@@ -6,6 +6,8 @@ from typing import Any
 from torch import Tensor
 
 from torch_conform.calls import Call
+from torch_conform.device.adapter import Adapter
+from torch_conform.execute.compiled import compile_options
 from torch_conform.ops import snippets
 from torch_conform.ops.snippets import GLOBALS, Snippet, names_in, with_last
 from torch_conform.ops.spec import OpSpec
@@ -13,10 +15,12 @@ from torch_conform.repro.call_source import call_source
 from torch_conform.repro.source import NoScriptError, literal
 
 
-def backend_source(backend: Any) -> tuple[list[str], str]:
-    """The imports that a script needs for a back end, and its name there."""
+def backend_source(adapter: Adapter) -> tuple[list[str], str]:
+    """The imports that a script needs for the back end, and its name and options there."""
+    backend: Any = adapter.compile_backend
     if isinstance(backend, str):
-        return [], repr(backend)
+        options = compile_options(backend, adapter.device_type)
+        return [], repr(backend) + f", options={options}" * bool(options)
     module, name = getattr(backend, "__module__", ""), getattr(backend, "__qualname__", "")
     if not name.isidentifier():
         raise NoScriptError("its compile back end has no registered name, and cannot be imported")

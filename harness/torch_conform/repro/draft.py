@@ -35,7 +35,7 @@ class Draft:
     gradient: str = SCATTERED
     #: Calls to make first, with tensors of their own.
     before: tuple[Call, ...] = ()
-    #: Python for the back end with which the calls are compiled, if they are.
+    #: Python for the back end, and its options, with which the calls are compiled, if they are.
     backend: str = ""
     #: Whether the compiler starts with an empty cache, which earlier processes cannot have filled.
     empties_cache: bool = False

@@ -67,7 +67,7 @@ def reproducer(
     name = adapter.device_type + "".join(f":{card}" for card in choice.cards[:1])
     op = operator_named(cases[-1].op)
     set_up = list(script.set_up(adapter, choice, op))
-    imports, backend = backend_source(adapter.compile_backend) if is_compiled else ([], "")
+    imports, backend = backend_source(adapter) if is_compiled else ([], "")
     set_up += imports
     everything = f"import {', '.join(script.MODULES)}, torch"
     compiles = is_compiled or op.is_triton
