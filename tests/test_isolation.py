@@ -134,3 +134,14 @@ def test_the_default_number_of_workers(monkeypatch, cores, memory, cards, card_m
     monkeypatch.setattr(resources, "cores", lambda: cores)
     monkeypatch.setattr(resources, "free_memory", lambda: memory * 2**30)
     assert resources.default_jobs(cards, card_memory * 2**30) == jobs
+
+
+def test_a_forked_worker_compiles_with_its_own_share_of_the_cores(project):
+    project.write(
+        test_a="""
+        import os, torch._inductor.config as inductor
+        def test_share():
+            assert inductor.compile_threads == int(os.environ["TORCHINDUCTOR_COMPILE_THREADS"]) == 1
+        """
+    )
+    assert project.run("test_a.py", "--isolation=fork", "-j64").code == 0

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
@@ -33,6 +34,9 @@ def perform(assignment: protocol.Assignment, channel: Connection) -> None:
         raise
 
     torch.set_num_threads(int(os.environ["OMP_NUM_THREADS"].partition(",")[0] or 1))
+    if inductor := sys.modules.get("torch._inductor.config"):
+        # It was imported before the fork, and would start a compiler for each core in each worker.
+        inductor.compile_threads = int(os.environ["TORCHINDUCTOR_COMPILE_THREADS"])  # type: ignore[attr-defined]
     target = Target(assignment.choice)
     if isinstance(task, protocol.Survey):
         return _survey(target, task, channel)
