@@ -48,3 +48,10 @@ def test_a_run_of_slow_tests_is_shared_though_all_before_were_quick(seconds, is_
     batch = BatchJob(runner, planned(kinds=20, operators=50), lambda *_: None)
     batch.run(None)
     assert (parts != [None]) is is_split
+
+
+@pytest.mark.parametrize(("seconds", "parts"), [(0.5, 1), (8, 3), (100, 4)])
+def test_slow_tests_are_dealt_in_turn_to_several_processes(seconds, parts):
+    tests = planned(kinds=3, operators=4)
+    dealt = [part for _, part in parts_of(tests, 1, 4, lambda test: seconds)]
+    assert dealt == [tests[first::parts] for first in range(parts)]

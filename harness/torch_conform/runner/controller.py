@@ -28,6 +28,7 @@ from torch_conform.worker import protocol
 
 # Failures are run again only until this many times the budget has passed.
 _BUDGET_WITH_RERUNS = 1.15
+_LONG_TEST = 10.0  # seconds
 
 
 def execute_run(
@@ -244,13 +245,19 @@ class _Controller:
         ranked = []
         for file in files:
             cards = len(self._site.cards) if self._site.is_local else 1
-            for demand, tests in plan.parts_of(file.tests, cards, self._scheduler.slots):
+            seconds_for = partial(self._seconds_for, file)
+            slots = self._scheduler.slots
+            for demand, tests in plan.parts_of(file.tests, cards, slots, seconds_for):
                 runner = FileRunner(self._site, file, self._request.filter, probed, demand)
                 # What needs a card alone goes last, or it would keep the others waiting.
-                ids = (f"{file.source.id}::{test.name}" for test in tests)
-                rank = demand.alone, -sum(map(self._history.seconds_for_test, ids))
+                # A slow test goes first, since it cannot be shared out at the end.
+                seconds = list(map(seconds_for, tests))
+                rank = demand.alone, max(seconds) < _LONG_TEST, -sum(seconds)
                 ranked.append((rank, BatchJob(runner, tests, self._recorder.record)))
         return [batch for _, batch in sorted(ranked, key=lambda pair: pair[0])]
+
+    def _seconds_for(self, file: plan.ListedFile, test: protocol.PlannedTest) -> float:
+        return self._history.seconds_for_test(f"{file.source.id}::{test.name}")
 
     def _probe(self, files: list[plan.ListedFile]) -> dict[str, str | None]:
         report = self._site.report

@@ -5,7 +5,7 @@ import math
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from torch_conform.results import fallbacks
@@ -14,6 +14,8 @@ from torch_conform.worker.protocol import PlannedTest, SourceFile
 
 # Below this, a file's tests stay together unless they prove slow: see `BatchJob.split_off`.
 _FEWEST_TESTS_IN_A_PART = 250
+# Slow tests are worth a process for so many seconds of them.
+_SLOW_TEST, _SECONDS_IN_A_PART = 1.0, 30.0
 _USES_DYNAMO = re.compile(rb"optim|compile|export|_dynamo|_inductor|checkpoint|_internal|triton")
 _USES_TEST_BASE = re.compile(rb"^(from|import) torch\.testing\._internal", re.MULTILINE)
 
@@ -45,7 +47,10 @@ def demand_of(needs: Needs, cards: int) -> CardDemand:
 
 
 def parts_of(
-    tests: Sequence[PlannedTest], cards: int, slots: int
+    tests: Sequence[PlannedTest],
+    cards: int,
+    slots: int,
+    seconds_for: Callable[[PlannedTest], float] = lambda test: 0.0,
 ) -> Iterator[tuple[CardDemand, list[PlannedTest]]]:
     """One file's tests in the groups that share a process."""
     groups: dict[CardDemand, list[PlannedTest]] = defaultdict(list)
@@ -54,6 +59,12 @@ def parts_of(
         groups[demands[test.needs]].append(test)
     for demand, group in groups.items():
         parts = 1 if demand.alone else number_of_parts(len(group), slots)
+        seconds = sum(map(seconds_for, group))
+        turns = min(slots, len(group), int(seconds / _SECONDS_IN_A_PART))
+        if turns > parts and seconds > _SLOW_TEST * len(group) and not demand.alone:
+            # Dealt in turn, because the slowest are neighbours.
+            yield from ((demand, group[first::turns]) for first in range(turns))
+            continue
         size = math.ceil(len(group) / parts)
         for start in range(0, len(group), size):
             yield demand, group[start : start + size]
