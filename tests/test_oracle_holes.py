@@ -15,6 +15,8 @@ from torch_conform.calls import call
 from torch_conform.ops.op_db import operators
 from torch_conform.oracle.compare import difference
 from torch_conform.oracle.expected import Expected
+from torch_conform.oracle.judge import judge
+from torch_conform.oracle.verdict import Match
 
 aten = torch.ops.aten
 FLOATS = [float32, float16, bfloat16, float64]
@@ -137,6 +139,33 @@ def test_the_nan_beside_an_infinite_part_may_be_infinite():
         for parts in [(math.inf, math.inf), (math.inf, 0), (-math.inf, math.inf)]
     ]
     assert verdicts == [True, False, False]
+
+
+def test_beside_a_part_that_overflows_the_other_errs_by_a_share_of_the_modulus():
+    x = tensor([95 + 2**-20 * 1j])  # its exponential is 1.81e41 + 1.72e35j
+    verdicts = [
+        is_accepted(aten.exp, always(complex(*parts)), x)
+        for parts in [(math.inf, 1.8e35), (math.inf, 1e38), (-math.inf, 1.8e35), (3e38, 1.8e35)]
+    ]
+    assert verdicts == [True, False, False, False]
+
+
+def test_a_wrong_value_is_reported_before_the_sign_of_a_zero():
+    expected = Expected(operators()["neg"], call(tensor([0.0, 1.0])))
+    problems = [judge(expected, {"the result": tensor([0.0, y])}).problem for y in (-1.0, 5.0)]
+    assert [problem.partition(":")[0] for problem in problems] == [
+        "the signs of zeros",
+        "the result",
+    ]
+
+
+@pytest.mark.parametrize("name", ["i0", "special.i1"])
+def test_a_bessel_function_of_infinity_may_be_its_limit(name):
+    expected = Expected(operators()[name], replace(call(tensor([math.inf])), op=name))
+    verdicts = [
+        judge(expected, {"the result": tensor([y])}) for y in (math.nan, math.inf, -math.inf)
+    ]
+    assert [isinstance(verdict, Match) for verdict in verdicts] == [True, True, False]
 
 
 def test_an_operand_that_is_given_by_keyword_has_rounding_errors_too():

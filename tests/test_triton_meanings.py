@@ -110,6 +110,10 @@ def test_promotion_follows_the_manual(names):
         ("tl.exp(i.to(tl.float32))", "approximate"),
         ("a = tl.full((16, 16), 2049.0, tl.float32)\ntl.dot(a, a * 0)", "more digits"),
         ("i.to(tl.float32) * 1e-30 * 1e-10", "subnormal"),
+        (
+            "tl.full((8,), 2.0**-126, tl.float32) * (1 - 2.0**-24)",
+            "subnormal",
+        ),  # until it is rounded
     ],
 )
 def test_what_compilers_may_differ_on_is_undefined(text, why):

@@ -17,12 +17,14 @@ from torch_conform.workloads.attention_dropout import check_dropout
 pytest_generate_tests = plan.generate_for_programs
 
 
+@pytest.mark.timeout(900)  # cuDNN compiles a kernel for each shape
 @plan.for_each_program(SDPA, FLOATS, backward=FLOATS)
 def test_attention(request, planned, device):
     """Lengths, heads, masks, head sizes, scores, layouts and scales, alone and together."""
     source = plan.source_of(request, planned)
     is_crossed = source.dtype is bfloat16 and not source.backward
-    try_choices(Scorecard(source, Eager(device)), crossed=is_crossed)
+    is_paired = source.thorough or not (source.dtype is float16 and source.backward)
+    try_choices(Scorecard(source, Eager(device)), crossed=is_crossed, together=is_paired)
 
 
 @plan.for_each_program(SDPA, (float32, bfloat16), backward=(bfloat16,))

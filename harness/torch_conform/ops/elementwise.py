@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_conform.calls import Call, call, is_inexact, values
+from torch_conform.calls import Call, call, is_inexact, values, widened
 from torch_conform.calls.values import ANY, Domain
 from torch_conform.ops.rounding import LENIENT, Arithmetic
 from torch_conform.ops.rules import CANCELLING_ULPS, EXACT, MOVES, POINTWISE, Args, Kind, Rule
@@ -116,9 +116,10 @@ def _positive_base(call: Call) -> Call:
 
 
 def _few_turns(exponent: Tensor) -> Tensor:
-    """A large imaginary part is an angle whose rounding leaves the result any phase."""
-    is_complex = exponent.is_complex()
-    return torch.complex(exponent.real, exponent.imag.clamp(-9, 9)) if is_complex else exponent
+    """A large complex exponent makes an angle whose rounding leaves the result any phase."""
+    if not exponent.is_complex() or (exponent.abs() < 16).all():
+        return exponent
+    return torch.complex(exponent.real.clamp(-9, 9), exponent.imag.clamp(-9, 9))
 
 
 def _function(ulps: int = 4, **facts: Any) -> Rule:
@@ -150,18 +151,20 @@ define(
     "bitwise_*_shift",
     limits=lambda d: (ANY, Domain(0, torch.iinfo(d).bits - 1)) if d in values.INTEGERS else None,
 )
-define("float_power", widens=True)
+define("float_power", widens=True, adjust=_changed(1, _few_turns))
 define("lcm", adjust=_multiples_that_fit)
 define("ldexp", adjust=_changed(1, _few_turns), **_within(ANY, Domain(-9, 9)))
 define(
     "pow",
     rule=_function(roundings=2, between_ends=_power_between_ends),  # a cube is two products
     limits=lambda dtype: None if is_inexact(dtype) else (ANY, _DEGREE),
+    adjust=_changed(1, _few_turns),
     takes_host_scalars=True,
 )
 define(
     "__rpow__",
     limits=lambda dtype: None if is_inexact(dtype) else (_DEGREE, ANY),
+    adjust=_changed(0, _few_turns),
     adjust_backward=_positive_base,
 )
 ELEMENTWISE(
@@ -231,6 +234,12 @@ def _at_trigammas_poles(call: Call, actual: Tensor) -> Tensor:
     return is_huge & x.lt(0) & x.eq(x.round()) & bool(is_trigamma)
 
 
+def _at_its_limit(call: Call, actual: Tensor) -> Tensor:
+    """For an infinity torch's own kernels give NaN, and a maths library the function's limit."""
+    x = widened(call.tensors[0]) * 1.0
+    return x.isinf() & (actual == (x.abs() if call.op.endswith("i0") else x))
+
+
 _OFF_THE_POLES = _changed(0, lambda x: x.where((x > 0) | (x != x.round()), 1 - x))
 _CANCELS = Rule(absolute_ulps=CANCELLING_ULPS)
 _GAMMA_SERIES = Rule(ulps=64, extra=_exponent_error)
@@ -247,6 +256,7 @@ define("special_hermite*", rule=replace(_RECURS, absolute_ulps=0))
 define("special.shifted_chebyshev_polynomial_[uv]*", adjust=_not_just_above_zero, **_POLYNOMIAL)
 define("special.*_polynomial_*", **_POLYNOMIAL)
 define("special.zeta", **_within(Domain(1, 9), Domain(0, 100)))
+define("i0 special.i1 special.modified_bessel_i[01]", also_right=_at_its_limit)
 define("special.i0e special_i0e", leniency=LENIENT)
 define(
     "polygamma *polygamma.*",
@@ -262,6 +272,15 @@ define(
 )
 
 # Exact operators
+
+
+def _where_an_exponent_is_defined(call: Call, results: list[Tensor]) -> dict[str, Tensor] | None:
+    """C leaves that of NaN and the infinities open."""
+    is_finite, (mantissa, exponent) = call.tensors[0].isfinite(), results
+    if is_finite.all():
+        return None
+    return {"the mantissa": mantissa, "the exponent": exponent.where(is_finite, 0)}
+
 
 _PIECEWISE = Rule(Kind.PIECEWISE, pointwise=True)
 _CLAMPS = replace(_PIECEWISE, stores_scalar=True)
@@ -295,7 +314,8 @@ define("ne", rule=EXACT, takes_host_scalars=True, style=values.few)
 define("logical_and logical_not logical_or logical_xor", rule=EXACT, style=values.few)
 define("isclose isreal", style=values.few)
 define("isfinite isinf isnan isneginf isposinf", rule=EXACT, style=values.partly_finite)
-define("_conj_physical complex conj_physical fmax fmin frac frexp heaviside signbit", rule=EXACT)
+define("_conj_physical complex conj_physical fmax fmin frac heaviside signbit", rule=EXACT)
+define("frexp", rule=EXACT, properties=_where_an_exponent_is_defined)
 define("hardshrink hardshrink_backward softshrink_backward threshold", rule=EXACT)
 define("nan_to_num", rule=EXACT, in_own_dtype=True)
 define("nextafter", in_own_dtype=True)

@@ -206,6 +206,7 @@ kernel(
 def _learnable(t: Draw, channels: int, *axis: int) -> Call:
     """In sixteenths, whose gradients add up exactly in any order."""
     x, incoming = (t.index(65, 5, 9).sub(32).div(16) for _ in range(2))
+    x += 1 / 64  # off the ties, which go the other way if an odd zero point is added first
     parameters = _steps(t, channels), _zero_points(t, channels).float()
     return call(incoming, x, *parameters, *axis, 0, 15, 1.0)
 
@@ -335,9 +336,8 @@ _inner("_transformer_encoder_layer_fwd", _encoder_layer, dtypes=WIDE)
 
 
 def _cell(gates: int, states: int = 1) -> Recipe:
-    n = 33  # not to be varied, as a weight has its square
-
     def recipe(t: Draw, b: int = 3, width: int = 7) -> Call:
+        n = 33 if max(b, width) < 2**13 else 3  # not to be varied, as a weight has its square
         state = [t(b, n) for _ in range(states)]
         # As small as a module's, or the gates would saturate.
         weights = (t.between(-0.25, 0.25, gates * n, *rest) for rest in ([width], [n], [], []))

@@ -65,14 +65,16 @@ def grouped_product(left: Tensor, right: Tensor, offs: Tensor | None = None) -> 
     if offs is None:
         return left @ right
     ends = offs.tolist()
-    groups = [slice(*pair) for pair in pairwise([0, *ends])]
+    sizes = [end - start for start, end in pairwise([0, *ends])]
+    # Split, not sliced: the gradient of each slice would be as large as the whole operand.
     if left.dim() == right.dim():
-        return torch.stack([left[:, group] @ right[group] for group in groups])
+        parts = left[:, : ends[-1]].split(sizes, 1), right[: ends[-1]].split(sizes)
+        return torch.stack(list(map(torch.matmul, *parts)))
     if ends[-1] != (len(left) if left.dim() == 2 else right.shape[1]):
         raise UncheckableError("what lies past its last group is not defined")
     if left.dim() == 2:
-        return torch.cat([left[group] @ right[index] for index, group in enumerate(groups)])
-    return torch.cat([left[index] @ right[:, group] for index, group in enumerate(groups)], 1)
+        return torch.cat(list(map(torch.matmul, left.split(sizes), right.unbind())))
+    return torch.cat(list(map(torch.matmul, left.unbind(), right.split(sizes, 1))), 1)
 
 
 def _grouped_kernel(**a: Any) -> Results:

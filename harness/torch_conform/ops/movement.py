@@ -213,12 +213,24 @@ INDEXING(
     lambda t, n=9: call(t(n, 2), t.thrice(n), padding_idx=0),
     rule=MOVES,
 )
+
+
+def _bags(weight: Tensor, indices: Tensor, **options: Any) -> Tensor:
+    """With `scale_grad_by_freq`, the CPU's kernel divides by the count of another index."""
+    if options.get("scale_grad_by_freq") and options.get("mode") != "max" and weight.requires_grad:
+        counts = indices.flatten().bincount(minlength=len(weight)).clamp(min=1).unsqueeze(1)
+        weight, options["scale_grad_by_freq"] = weight.view_as(weight), False
+        weight.register_hook(lambda gradient: gradient / counts)
+    return torch.nn.functional.embedding_bag(indices, weight, **options)
+
+
 INDEXING(
     "F.embedding_bag",
     lambda t, n=9, width=7: call(t(n, width), t.index(n, 2, 3), mode="mean"),
     lambda t, n=9: call(t(n, 2), t.shuffled(n).view(1, n), mode="sum"),
     *map(_with_empty_bags, ("max", "mean", "sum")),
     adjust=_one_bag_for_each_row,
+    reference=_bags,
 )
 define("embedding_dense_backward", batch_axes=lambda a, dims: [(-1, ("grad_output",))])
 define("_embedding_bag _embedding_bag_forward_only", public_results=1)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from torch_conform.calls import Call, call, values
 from torch_conform.calls.schema import Arguments
+from torch_conform.calls.values import Draw, NoSuchCallError
 from torch_conform.ops.gradients import Results, gradients_of
 from torch_conform.ops.rounding import LENIENT
 from torch_conform.ops.rules import Args, Kind, Rule
@@ -78,12 +79,15 @@ MATMUL(
     tiny_scalars=True,
     **_MATRICES,
 )
-MATMUL(
-    "addbmm",
-    lambda t, b=2, m=5, k=19, n=7: call(t(m, n), t(b, m, k), t(b, k, n), beta=t.number(2.5)),
-    precision_flag="matmul",
-    leniency=LENIENT,
-)
+
+
+def _added_batch(t: Draw, b: int = 2, m: int = 5, k: int = 19, n: int = 7) -> Call:
+    if b > 2**13:  # torch loops over it on the host, so it strains no kernel's grid
+        raise NoSuchCallError
+    return call(t(m, n), t(b, m, k), t(b, k, n), beta=t.number(2.5))
+
+
+MATMUL("addbmm", _added_batch, precision_flag="matmul", leniency=LENIENT)
 MATMUL("mv", lambda t, m=5, k=37: call(t(m, k), t(k)), rule=_DOTS, precision_flag="matmul")
 MATMUL(
     "addmv",

@@ -197,6 +197,7 @@ SCAN(
     "cumprod",
     lambda t, rows=5, n=37: call(_factors(t, rows, n), 1),
     lambda t, n=37, columns=5: call(_factors(t, n, columns), 0),
+    unrolls_gradient=True,
     **_PRODUCT,
 )
 SCAN("diff", *_along())

@@ -116,6 +116,7 @@ class OpSpec:
     needs_dense: bool = False  # torch's own kernels demand operands without gaps, in one order
     is_rare: bool = False  # its hostile inputs come in one dtype at the standard level
     is_inner: bool = False  # hostile inputs reach it through the operator that calls it
+    unrolls_gradient: bool = False  # traced, its backward pass has nodes for each element
     reads_storage: bool = False  # so its operands keep the layout that they were given
 
     # What the right answer is.

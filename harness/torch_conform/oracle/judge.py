@@ -27,10 +27,10 @@ def judge(expected: Expected, values: Mapping[str, Tensor]) -> Match | Mismatch:
             return Mismatch(f"{label} is missing")
         actual = fetch(values[label])
         zeros = _wrong_zeros(expected, label, actual)
-        if zeros and expected.op.signs_zeros:
-            return zeros
         is_known = label in expected.accepted and identical(actual, expected.accepted[label])
-        mismatch = (None if is_known else _wrong_values(expected, label, actual, remarks)) or zeros
+        wrong = None if is_known else _wrong_values(expected, label, actual, remarks)
+        # Values first, or a known failure for the sign of a zero would hide them.
+        mismatch = min(filter(None, (wrong, zeros)), key=lambda m: m.is_slight, default=None)
         if mismatch and not mismatch.is_slight:
             return mismatch
         if not (mismatch or is_known):

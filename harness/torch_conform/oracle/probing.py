@@ -29,6 +29,8 @@ MARGIN = 2
 # Formulas are slow, so they come last. Every second probe from here on follows them.
 _FIRST_FORMULA = 8
 _JUST_ROUND = (11, 12)
+# No probe can measure it. A power that overflows has an angle of some hundred radians, rounded.
+_BESIDE_AN_OVERFLOW = 2**-14
 
 
 def _least_bound(value: Tensor, arithmetic: Arithmetic) -> Tensor:
@@ -47,6 +49,14 @@ def _is_the_same_infinity(actual: Tensor, value: Tensor) -> Tensor:
     """Beside an infinite part, a NaN may be 0 / 0, which a rounding error makes infinite."""
     got, true = (torch.view_as_real(x.resolve_conj()) for x in (actual, value))
     return value.isinf() & (agree(got, true) | (true.isnan() & got.isinf())).all(-1)
+
+
+def _overflows_alike(actual: Tensor, value: Tensor, rounded: Tensor) -> Tensor:
+    """Beside a part that overflows, the other errs by a share of the modulus, as it does before."""
+    got, true, nearest = (torch.view_as_real(x.resolve_conj()) for x in (actual, value, rounded))
+    is_near = (got - true).abs() <= value.abs().unsqueeze(-1) * _BESIDE_AN_OVERFLOW
+    is_right = torch.where(nearest.isinf(), got == nearest, is_near)
+    return rounded.isinf() & value.isfinite() & is_right.all(-1)
 
 
 class Estimate:
@@ -87,6 +97,7 @@ class Estimate:
         settled = agree(actual, rounded)
         if value.is_complex():
             settled |= _is_the_same_infinity(actual, value)
+            settled |= _overflows_alike(actual, value, rounded)
         error = (actual != value) if dtype is torch.bool else (actual - value).abs()
         while True:
             for other in self._alternatives[label]:

@@ -36,6 +36,11 @@ def _sign_table() -> Tensor:
     return bits.double() * 2 - 1
 
 
+@functools.lru_cache(maxsize=1)
+def _long_sign_table(copies: int) -> Tensor:
+    return _sign_table().repeat(copies)
+
+
 class RandomErrors:
     """Adds errors of a given size to float64 values. The seed chooses their signs."""
 
@@ -78,6 +83,6 @@ class RandomErrors:
             return torch.complex(self._signs(like.real), self._signs(like.real))
         table, count = _sign_table(), like.numel()
         if 2 * count > len(table):
-            table = table.repeat(count // len(table) + 2)
+            table = _long_sign_table(count // len(table) + 2)
         start = self._random.randrange(len(table) - count)
         return table[start : start + count].view(like.shape)

@@ -32,8 +32,9 @@ def _bessel(name: str, x: Tensor) -> Tensor:
 APPROXIMATE: dict[str, Callable[..., Any]] = {
     **{name: getattr(torch, name) for name in _AS_IN_TORCH.split()},
     **{name: partial(_bessel, name) for name in ("j0", "j1", "y0", "y1")},
-    "cyl_bessel_i0": torch.special.i0,
-    "cyl_bessel_i1": torch.special.i1,
+    # torch's own give NaN for an infinity.
+    "cyl_bessel_i0": lambda x: torch.special.i0(x).where(x.isfinite(), x.abs()),
+    "cyl_bessel_i1": lambda x: torch.special.i1(x).where(x.isfinite(), x),
     "erfcx": torch.special.erfcx,
     "fast_expf": fast_exp,
 }

@@ -121,10 +121,12 @@ def approximately(function: Callable[..., Tensor], *tiles: Tile) -> Tile:
 def _rounded(wide: Array, dtype: ElementType, *operands: Tile, towards_zero: bool = False) -> Tile:
     result, launch = Tile(dtype.holding(wide, towards_zero), dtype), current_launch()
     launch.has_rounded |= not np.array_equal(result.values, wide, equal_nan=True)
-    for tile in (*operands, result) if launch.is_exact else ():
+    # A chip may flush a result before it rounds it.
+    sizes = [*((tile, abs(tile.values)) for tile in operands), (result, abs(wide))]
+    for tile, size in sizes if launch.is_exact else ():
         # Only float16 and narrower must keep their subnormals.
         if tile.dtype.is_floating() and tile.dtype.smallest_normal <= FLOAT32.smallest_normal:
-            is_subnormal = (abs(tile.values) < tile.dtype.smallest_normal) & (tile.values != 0)
+            is_subnormal = (size < tile.dtype.smallest_normal) & (tile.values != 0)
             undefined_where(is_subnormal, "a subnormal number")
     return result
 
