@@ -6,14 +6,18 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from torch._inductor.compile_worker.subproc_pool import SubprocException
+from torch._inductor.exc import InductorError
+from triton.compiler.errors import CompilationError
 
 from torch_conform.compiler.graphs import drawn_program
-from torch_conform.execute.compiled import compile_options
+from torch_conform.execute.compiled import compile_options, refusals
 from torch_conform.ops.snippets import ROUNDED
 from torch_conform.oracle.expected import Expected
 from torch_conform.oracle.judge import judge
 from torch_conform.oracle.verdict import Match, Mismatch
 from torch_conform.repro.compiled_source import backend_source
+from torch_conform.testing.outcomes import OutcomeError
 
 BACK_ENDS = """
     from torch._dynamo import register_backend
@@ -159,3 +163,11 @@ def test_a_script_compiles_for_a_card_as_the_test_did():
     torch.compile(torch.neg, **given)  # refuses an option that this torch does not have
     assert not compile_options("inductor", "cpu")
     assert not compile_options("aot_eager", "cuda")
+
+
+def test_a_refusal_of_tritons_names_its_cause():
+    cause = CompilationError(None, None, "atomic_add does not support uint8")
+    elsewhere = SubprocException(f"Traceback:\n  tl.atomic_add(x)\n  ^\n{cause.error_message}\n")
+    for error in (cause, elsewhere):
+        with pytest.raises(OutcomeError, match=f"it: {cause.error_message}$"), refusals("inductor"):
+            raise InductorError(error, None)

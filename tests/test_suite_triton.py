@@ -5,10 +5,14 @@ import json
 import sys
 
 import pytest
+import torch
 from project import ROOT
 from runs import command, outcome_of, result, saved_run
 
+from torch_conform.operators.traits import traits_of_kernel
 from torch_conform.sim.catalogue import FAULTS_VARIABLE
+from torch_conform.triton_suite.calls import kernel_call
+from torch_conform.triton_suite.values import between, unwritten
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
 
@@ -60,7 +64,14 @@ def test_a_failure_names_its_inputs_and_shows_its_kernel(faulty):
     assert run.code == 1
     assert "where x = " in run[QUOTIENT]["reason"]
     assert "r = x // y" in run[QUOTIENT]["detail"]
-    assert "tensor.floordiv: wrong only when" in run.output
+    assert "tensor.floordiv: wrong " in run.output
+
+
+def test_a_kernels_unwritten_results_and_its_sizes_are_no_trigger():
+    given = {"x": between(1, 9, torch.float32, 256)}
+    assert traits_of_kernel(kernel_call("x + 1", **given)) == []
+    given = {"x": unwritten(torch.float32, 256)}
+    assert traits_of_kernel(kernel_call("x + 1", **given)) == ["an operand holds NaN"]
 
 
 def test_the_table_blames_only_the_function_and_dtype_that_are_wrong(faulty):

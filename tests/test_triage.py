@@ -26,6 +26,12 @@ def test_the_trigger_is_what_the_failures_share_and_the_passes_lack(causes):
     ) == [f"addcdiv: wrong only when {TARGET}, in every float dtype tried, 4 tests"]
 
 
+def test_without_a_trigger_a_cause_names_its_test_and_claims_no_more(causes):
+    assert causes(result("nest[tl.range-int32]", "fail", traits=[])) == [
+        "tl.range: wrong in test_nest, in int32, 1 test"
+    ]
+
+
 def test_two_faults_of_one_operator_are_two_causes_and_a_crash_goes_by_its_test(causes):
     assert causes(
         result("empty[mm-float32-backward]", "crash", "killed by SIGSEGV"),

@@ -32,7 +32,9 @@ def source(request, planned):
 
 
 @pytest.fixture
-def check(source, device):
+def check(source, device, request):
+    if source.backward and source.op.unrolls_gradient and hasattr(request.function, "scope"):
+        pytest.skip("traced, its backward pass has nodes for each element; small sizes are tried")
     return Scorecard(source, Compiled(device))
 
 

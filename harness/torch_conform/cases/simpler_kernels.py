@@ -38,9 +38,12 @@ def simpler(call: Call) -> Iterator[Call]:
 
 
 def functions_in(call: Call) -> list[str]:
-    """The functions, operators and kinds of statement in its text, each once and in order."""
+    """The functions, operators, kinds of statement and loop options in its text, sorted."""
+    body = TritonKernel(*call.args).body
+    loops = [node.iter for node in ast.walk(ast.parse(body)) if isinstance(node, ast.For)]
+    options = {keyword.arg for loop in loops for keyword in getattr(loop, "keywords", ())}
     statements: dict[type[ast.AST], str] = {ast.For: "for", ast.While: "while", ast.If: "if"}
-    return operations_in(TritonKernel(*call.args).body, statements)
+    return sorted({*operations_in(body, statements), *options})
 
 
 def _changed(tree: ast.Module, index: int, field: str, value: Any) -> str:

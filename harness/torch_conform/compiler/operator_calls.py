@@ -21,6 +21,7 @@ from torch_conform.ops.spec import OpSpec, Recipe, sizes_of
 
 MAIN_DTYPES = (torch.float32, torch.bfloat16, torch.float16, torch.int64, torch.uint8, torch.bool)
 _TAIL = 131  # a little over a multiple of every vector's and warp's width
+_UNROLLED = 5  # the time to compile such a gradient grows with the square of a size
 _SAMPLES, _VALUES_OF_AN_OPTION = 8, 2
 # As a dynamic function meets them: a compiler may assume that a size is neither 0 nor 1.
 _CHANGING_SIZES = (6, 9, 67, 2, 1, 0, 6)
@@ -31,17 +32,25 @@ def main_dtypes(op: OpSpec, backward: bool) -> list[torch.dtype]:
     usual = op.usual_backward_dtypes & op.backward_dtypes if backward else op.dtypes
     wanted = MAIN_DTYPES[:2] if backward else MAIN_DTYPES
     found = [d for d in wanted if d in usual and (is_inexact(d) or d in op.usual_dtypes)]
-    return found or [d for d in values.EVERY_DTYPE if d in usual and not backward][:1]
+    # A device may refuse a dtype that CUDA lacks, but only the test's own, which is the first.
+    return [*found[:1], *filter(op.usual_dtypes.__contains__, found[1:])] or [
+        d for d in values.EVERY_DTYPE if d in usual and not backward
+    ][:1]
 
 
 def in_dtypes(source: CallSource, dtypes: Collection[torch.dtype]) -> Calls:
     """Every recipe, layout and option in the source's dtype, and a recipe or two in the others."""
+    if source.backward and source.op.unrolls_gradient:
+        for recipe in source.recipes:
+            yield from _every_value(source, recipe, dict.fromkeys(sizes_of(recipe), _UNROLLED))
+        return
     yield from _in_first_dtype(source)
     for other in (replace(source, dtype=dtype) for dtype in dtypes if dtype is not source.dtype):
         count = 1 if other.op.domains else 2
         calls = (c for recipe in other.recipes[:count] for c in _with_tail(other, recipe))
         for call in calls if other.recipes else other.samples(count):
-            yield replace(call, note=str(other.dtype).removeprefix("torch.")).noted(call.note)
+            name = str(other.dtype).removeprefix("torch.")
+            yield replace(call, note=name).noted(call.note, f"its dtype is {name}")
 
 
 def _in_first_dtype(source: CallSource) -> Calls:

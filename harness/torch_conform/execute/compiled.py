@@ -23,7 +23,7 @@ from torch_conform.oracle.expected import Expected
 from torch_conform.oracle.outputs import RefusedError, add_gradients
 from torch_conform.oracle.verdict import EAGER_MODE, Mismatch, Unchecked
 from torch_conform.results.records import Status
-from torch_conform.results.text import describe, first_line
+from torch_conform.results.text import describe, first_line, innermost
 from torch_conform.testing.outcomes import OutcomeError
 
 #: torch's own back ends that stop early: after Dynamo, and after AOTAutograd.
@@ -86,8 +86,17 @@ def refusals(backend: Any = None) -> Iterator[None]:
     except torch._dynamo.exc.TorchDynamoException as error:
         inner = getattr(error, "inner_exception", None)
         who = backend_name(backend or current_adapter().compile_backend) if inner else "Dynamo"
-        why = first_line(current_adapter().summarize_error(describe(inner or error)))
+        why = first_line(current_adapter().summarize_error(_cause_of(inner or error)))
         raise OutcomeError(Status.UNSUPPORTED, f"{who} does not compile it: {why}") from error
+
+
+def _cause_of(error: BaseException) -> str:
+    match type(error).__name__:
+        case "CompilationError":
+            return innermost(error)
+        case "SubprocException":  # it holds the traceback of one of Inductor's compiling processes
+            return str(error).strip().splitlines()[-1]
+    return describe(error)
 
 
 def signature(call: Call) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from torch_conform.execute.eager import Eager, Execution
 from torch_conform.ops.triton_kernels import RESULT, TritonKernel
 from torch_conform.oracle.expected import Expected
 from torch_conform.oracle.verdict import Mismatch, Unchecked
-from torch_conform.results.text import describe, first_line
+from torch_conform.results.text import first_line, innermost
 
 #: Triton's own words for what it leaves to each back end or version.
 _OPTIONAL = (
@@ -42,7 +42,7 @@ class Launched(Eager):
             problem = mismatch.problem + _operands_at(call, mismatch.wrong)
             has_unsigned = "pointer_type(tl.uint" in TritonKernel(*call.args).body
             return replace(mismatch, problem=problem + " (shown as signed)" * has_unsigned)
-        cause = _innermost(mismatch.error)
+        cause = innermost(mismatch.error)
         if optional := re.search("|".join(_OPTIONAL), cause):
             return Unchecked(f"this Triton declines it: {optional[0]}")
         if _is_a_refusal(mismatch.error):
@@ -50,13 +50,6 @@ class Launched(Eager):
             refusal.__cause__ = mismatch.error
             return replace(mismatch, error=refusal)
         return mismatch
-
-
-def _innermost(error: BaseException) -> str:
-    """A compilation error starts with a place and the source, and says why only further in."""
-    while error.__cause__:
-        error = error.__cause__
-    return getattr(error, "error_message", None) or describe(error)
 
 
 def _is_a_refusal(error: BaseException) -> bool:

@@ -16,7 +16,7 @@ from torch_conform.calls import Call, Form, TensorSpec, leaves
 from torch_conform.calls.schema import name_of
 from torch_conform.compat import add_note
 from torch_conform.device.target import current_adapter
-from torch_conform.operators.traits import traits_of
+from torch_conform.operators.traits import traits_of, traits_of_kernel
 from torch_conform.ops.triton_kernels import TritonKernel
 from torch_conform.oracle.expected import Expected
 from torch_conform.oracle.isolation import reference_work
@@ -78,8 +78,7 @@ def raise_the_first(
     first, *others = failed = sorted(failed, key=lambda case: case.rank)
     before = tried[max(first.number - _MOST_COMPARED, 0) : first.number]
     passed = [call for _, call, verdict in before if isinstance(verdict, Match)]
-    traits = traits_of(first.call, first.mismatch.wrong if first.expected.op.domains else None)
-    harmless = sorted({trait for call in passed for trait in traits_of(call)})
+    traits, harmless = _traits(failed, passed)
     if first.mismatch.stage not in ("", EAGER_MODE):
         # So that triage keeps the compiler's defects apart from the kernels'.
         traits = [*(f"{COMPILED} and {trait}" for trait in traits), COMPILED]
@@ -99,6 +98,18 @@ def raise_the_first(
         add_note(error, "\n".join([f"case: {first.name}", *lines]))
         raise error
     raise AssertionError("\n".join([first.status_and_reason[1], *lines]))
+
+
+def _traits(failed: list[FailedCase], passed: list[Call]) -> tuple[list[str], list[str]]:
+    """Those that may be the trigger, and those that a case had and passed."""
+    first, op = failed[0], failed[0].expected.op
+    read = traits_of_kernel if op.is_triton else traits_of
+    if op.is_triton or first.mismatch.stage:  # one such test has every kind of input
+        each = [read(case.call) for case in failed]
+        traits = [trait for trait in each[0] if all(trait in others for others in each)]
+    else:
+        traits = traits_of(first.call, first.mismatch.wrong if op.domains else None)
+    return traits, sorted({trait for call in passed for trait in read(call)})
 
 
 def _records(failed: list[FailedCase], names: list[str]) -> list[dict[str, Any]]:

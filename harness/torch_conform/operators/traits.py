@@ -7,6 +7,7 @@ from torch import Tensor
 
 from torch_conform.calls import Call, Form, Gradient, Placement, is_inexact
 from torch_conform.calls.float8 import decoded
+from torch_conform.ops.triton_kernels import RESULT
 
 _LONG = (65_535, 4096, 1024, 512, 256, 128, 64)
 _RANGES: dict[str, Callable[[Tensor], Tensor]] = {
@@ -25,6 +26,13 @@ def traits_of(call: Call, wrong: Tensor | None = None) -> list[str]:
     suspects = [t[wrong] if wrong is not None and t.shape == wrong.shape else t for t in tensors]
     values = *_values(call, suspects), *_sizes(call), *_forms(call)
     return list(dict.fromkeys((*_layouts(call), *values, *_magnitudes(tensors, suspects))))
+
+
+def traits_of_kernel(call: Call) -> list[str]:
+    """As `traits_of`. A Triton kernel's sizes are its test's, and its results start as NaN."""
+    inputs = [x for name, x in call.kwargs.items() if not name.startswith(RESULT)]
+    tensors = [decoded(x) for x in inputs if isinstance(x, Tensor)]
+    return [*_layouts(call), *_values(call, tensors)]
 
 
 def _magnitudes(tensors: list[Tensor], suspects: list[Tensor]) -> Iterator[str]:

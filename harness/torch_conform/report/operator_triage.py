@@ -12,6 +12,7 @@ from torch_conform.results.subjects import DTYPES, Subject, subject_of
 from torch_conform.results.symptoms import has_raised, loses_digits
 
 _ORDINARY = "the inputs are ordinary"
+_IN_A_TEST = "in test_"  # for want of a trigger
 # What a test's name says of its inputs. A crash leaves nothing else to go by.
 _KINDS = {
     "samples": _ORDINARY,
@@ -130,7 +131,7 @@ def _traits(failure: Failure) -> list[str]:
 
 
 def _kind(subject: Subject) -> str:
-    return _KINDS.get(subject.kind, f"test_{subject.kind} tries it")
+    return _KINDS.get(subject.kind, f"{_IN_A_TEST}{subject.kind}")
 
 
 def _finding(trigger: str, failures: list[Failure], passes: list[Subject]) -> TriagedOperator:
@@ -138,7 +139,8 @@ def _finding(trigger: str, failures: list[Failure], passes: list[Subject]) -> Tr
     kinds = {subject.kind for subject in subjects}
     passes = [subject for subject in passes if subject.kind in kinds]
     symptom = Counter(map(_symptom, results)).most_common(1)[0][0]
-    parts = [f"{symptom} {'even' if trigger == _ORDINARY else 'only'} when {trigger}"]
+    when = "even when " if trigger == _ORDINARY else "only when "
+    parts = [f"{symptom} {'' if trigger.startswith(_IN_A_TEST) else when}{trigger}"]
     parts += ["in the backward pass"] if all(subject.backward for subject in subjects) else []
     parts += filter(None, [_dtypes(subjects, passes)])
     called = [frozenset(r.facts["kernels"]) for r in results if r.facts.get("kernels")]

@@ -41,3 +41,10 @@ def describe(error: BaseException) -> str:
         lines.append(f"{type(link).__name__}: {link}".removesuffix(": "))
         link = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
     return "\n  caused by ".join(lines)
+
+
+def innermost(error: BaseException) -> str:
+    """Triton's compilation error starts with a place and the source, and says why further in."""
+    while error.__cause__:
+        error = error.__cause__
+    return getattr(error, "error_message", None) or describe(error)
