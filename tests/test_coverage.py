@@ -4,6 +4,7 @@ import json
 
 import pytest
 import torch
+from runs import result
 
 from torch_conform.results.coverage import INVENTORY, REACHED, Reach, coverage_of, headline
 from torch_conform.results.records import Result, Status
@@ -113,3 +114,19 @@ def test_a_fallback_is_not_the_ports_kernel():
 def test_layouts_are_told_apart(name, view):
     x = view(torch.ones(2, 3, 4, 5))
     assert _layout(tuple(x.shape), x.stride()) == name
+
+
+@pytest.mark.parametrize(
+    ("test", "blamed"),
+    [
+        ("samples[cumsum-float32]", ["aten::cumsum.out", "aten::cumsum_"]),
+        ("samples[diff-float32]", []),
+    ],
+)
+def test_of_the_kernels_in_a_wrong_call_only_the_operators_own_are_wrong(test, blamed):
+    names = ["aten::cumsum.out", "aten::cumsum_", "aten::view"]
+    kernels = coverage_of([result(test, "fail", reached=dict.fromkeys(names, "WRONG float32"))])
+    assert {k.name: k.reach for k in kernels} == {
+        name: "wrong" if name in blamed else "in a wrong call" for name in names
+    }
+    assert all(kernel.is_judged for kernel in kernels)

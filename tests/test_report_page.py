@@ -226,6 +226,14 @@ def test_an_entrys_owner_and_link_are_on_the_row_and_are_found(opened, tmp_path,
     assert rows_of(page, "#known")[1][2:5] == ["odd", "graph team", link]
 
 
+def test_an_entry_that_does_not_excuse_a_failure_says_so(opened, tmp_path):
+    (known := tmp_path / "known.toml").write_text(
+        'format = 1\n[[known]]\npattern = "test_mine"\nstatus = "crash"\nreason = "odd"\n'
+    )
+    page = opened([result("test_a.py::test_mine", "fail")], expect=[known])
+    assert page.inner_text("#list summary .known") == "not excused by: odd"
+
+
 def test_an_xfail_is_among_the_known_failures(opened):
     failure = result("test_a.py::test_a", "fail")
     failure.xfail = "torch's fault"

@@ -23,7 +23,8 @@ _HEADINGS = {
     Reach.REFUSED: "Refused every call",
     Reach.PASSED: "Called by an existing test that passed its own checks",
     Reach.FELL_BACK: "Fell back to the CPU",
-    Reach.WRONG: "Judged, and part of a call that was wrong",
+    Reach.WRONG: "Judged, and wrong",
+    Reach.SUSPECT: "Judged, and one of several kernels in another operator's call that was wrong",
     Reach.RIGHT: "Judged, and right",
 }
 _TRITON_HEADINGS = {

@@ -7,6 +7,7 @@ from typing import Any
 from torch_conform.compat import StrEnum
 from torch_conform.results.fallbacks import fallbacks_of
 from torch_conform.results.records import Result
+from torch_conform.results.subjects import operators_for, subject_of
 
 #: The facts of a result. One has, by overload, the words for the calls that the test made. The
 #: other has the overloads that there are, each with the reason why it cannot be judged, or "".
@@ -26,7 +27,11 @@ class Reach(StrEnum):
     PASSED = "in a passing test"  # of PyTorch's or a user's, which may not have checked this call
     FELL_BACK = "fell back"
     WRONG = "wrong"
+    SUSPECT = "in a wrong call"  # of another operator, with other kernels
     RIGHT = "right"
+
+
+_JUDGED = (Reach.WRONG, Reach.SUSPECT, Reach.RIGHT)
 
 
 def refusal(dtype: str) -> str:
@@ -44,13 +49,13 @@ class KernelCoverage:
 
     @property
     def reach(self) -> Reach:
-        telling = (Reach.FELL_BACK, Reach.WRONG, Reach.RIGHT, Reach.PASSED, Reach.REFUSED)
+        telling = (Reach.FELL_BACK, *_JUDGED, Reach.PASSED, Reach.REFUSED)
         least = Reach.CALLED if self.tests else Reach.UNTESTED
         return next((each for each in telling if each.name in self.words), least)
 
     @property
     def is_judged(self) -> bool:
-        return self.reach in (Reach.RIGHT, Reach.WRONG)
+        return self.reach in _JUDGED
 
     def to_json(self) -> dict[str, Any]:
         """The dtypes, layouts, sizes and arguments are those of the calls that were judged."""
@@ -76,14 +81,27 @@ def coverage_of(results: Iterable[Result]) -> list[KernelCoverage]:
         for name, why_not in result.facts.get(INVENTORY, {}).items():
             kernels.setdefault(name, KernelCoverage(name)).why_not = why_not
         fallbacks = fallbacks_of(result) if REACHED in result.facts else {}
-        for name, words in result.facts.get(REACHED, {}).items():
+        for name, words in _reached(result).items():
             kernel = kernels.setdefault(name, KernelCoverage(name))
             kernel.tests += 1
-            kernel.words.update(words.split())
+            kernel.words.update(words)
             if name.partition(".")[0] in fallbacks:
                 kernel.words.add(Reach.FELL_BACK.name)
     order = list(Reach)
     return sorted(kernels.values(), key=lambda k: (order.index(k.reach), k.why_not, k.name))
+
+
+def _reached(result: Result) -> dict[str, set[str]]:
+    """The words for each kernel. Of several in a wrong call, only the operator's own is wrong."""
+    reached = {name: set(words.split()) for name, words in result.facts.get(REACHED, {}).items()}
+    wrong = {name: name.partition(".")[0] for name in reached if Reach.WRONG.name in reached[name]}
+    if len({operators_for(kernel)[0] for kernel in wrong.values()}) > 1:
+        op = f"{subject.op}." if (subject := subject_of(result.id)) else ""
+        for name, kernel in wrong.items():
+            own = (*operators_for(kernel), kernel.replace("::", ".").rstrip("_"))
+            if not any(op.startswith(f"{each}.") for each in own):
+                reached[name] ^= {Reach.WRONG.name, Reach.SUSPECT.name}
+    return reached
 
 
 def headline(kernels: list[KernelCoverage]) -> str:

@@ -59,12 +59,12 @@ function rowOf(test) {
     element("code", {}, test.id),
     test.reason && element("span", {}, texts[test.reason]),
     fellBack && element("span", { className: "fallback" }, `fell back to the CPU: ${fellBack}`),
-    ...test.entries.map((index) => lineOf(entries[index])),
+    ...test.entries.map((index) => lineOf(entries[index], test)),
   );
   return element("details", {}, summary);
 }
 
-function lineOf({ kind, reason, owner, link, expires }) {
+function lineOf({ kind, reason, owner, link, expires }, test) {
   // Any other scheme could run code.
   const ticket = /^https?:\/\//i.test(link)
     ? element("a", { href: link, rel: "noreferrer" }, link)
@@ -73,7 +73,7 @@ function lineOf({ kind, reason, owner, link, expires }) {
   return element(
     "span",
     { className: "known" },
-    `${kind}: ${reason}`,
+    `${test.mark === "unexpected" && hasFailed(test) ? "not excused by" : kind}: ${reason}`,
     ...parts.flatMap((part) => [" · ", part]),
   );
 }
