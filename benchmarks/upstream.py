@@ -33,6 +33,7 @@ LISTED = {
     "left state changed": ("pass|skip", "fail", "left state changed"),
     "a class that is not made for the device": ("absent", "skip", "its class"),
     "a file that makes no class for the device": ("absent", "fail", "make no tests for"),
+    "too little free memory for PyTorch's check": ("pass", "skip", r"^Insufficient \w+ memory"),
     "a dtype that the device lacks": (".*", "skip", r"^needs \w+: "),
     "an error in a thread, a finalizer or a subtest": ("pass", "fail", "thread|Unraisable|subtest"),
 }
