@@ -223,7 +223,9 @@ def test_an_entrys_owner_and_link_are_on_the_row_and_are_found(opened, tmp_path,
     assert listed(page) == [mine.id]
     assert "owner: graph team" in page.inner_text("#list summary")
     assert page.get_attribute("#list summary a", "href") == link
-    assert rows_of(page, "#known")[1][2:5] == ["odd", "graph team", link]
+    tests, excused, _, *shown = rows_of(page, "#known")[1][:6]
+    assert shown == ["odd", "graph team", link]
+    assert (tests, excused) == ("1", "1" if status == "fail" else "0")
 
 
 def test_an_entry_that_does_not_excuse_a_failure_says_so(opened, tmp_path):
@@ -238,7 +240,7 @@ def test_an_xfail_is_among_the_known_failures(opened):
     failure = result("test_a.py::test_a", "fail")
     failure.xfail = "torch's fault"
     page = opened([failure])
-    assert rows_of(page, "#known")[1][:3] == ["1", "xfail in its source", "torch's fault"]
+    assert rows_of(page, "#known")[1][:4] == ["1", "1", "xfail in its source", "torch's fault"]
 
 
 def test_a_search_reads_whole_messages_and_puts_exact_matches_first(opened):

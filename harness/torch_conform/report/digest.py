@@ -116,7 +116,8 @@ def _known(verdict: Verdict) -> str:
 
 def _flakiness(verdict: Verdict) -> str:
     if verdict.entry and verdict.entry.is_flaky:
-        return f"known as flaky: {_known(verdict)}"
+        has_passed = verdict.result.status is Status.PASS
+        return f"known as flaky{', and passed' * has_passed}: {_known(verdict)}"
     if verdict.rerun and verdict.rerun.recurrence is not Recurrence.STEADY:
         return f"{verdict.result.id}: {verdict.rerun.recurrence}, {verdict.rerun.note}"
     return ""

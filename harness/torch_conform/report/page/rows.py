@@ -46,6 +46,8 @@ class Rows:
         self._details = self._number_the_details()
         self.by_suite: dict[str, Counter[Mark]] = defaultdict(Counter)
         self.tests_by_entry: Counter[int] = Counter()
+        #: Of those, the failures that it excuses. A flaky entry speaks of passes too.
+        self.excused_by_entry: Counter[int] = Counter()
         self._rows = list(map(self._row, digest.outcome.verdicts))
 
     @property
@@ -53,6 +55,11 @@ class Rows:
         """The known failures that speak of a test, in the order of their numbers."""
         keys = ("kind", "reason", "owner", "link", "expires")
         return [dict(zip(keys, values, strict=True)) for values in self._entry_numbers]
+
+    def entries_by_use(self) -> list[int]:
+        """Their numbers. Those that excuse the most come first."""
+        named = [number for number, _ in self.tests_by_entry.most_common()]
+        return sorted(named, key=lambda number: -self.excused_by_entry[number])
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -78,6 +85,7 @@ class Rows:
         self.by_suite[suite][mark] += 1
         self.tests_by_entry.update(set(entries))
         has_failed = result.status in FAILURES
+        self.excused_by_entry.update(set(entries) if has_failed and verdict.expected else ())
         return (
             text[head],
             name,
