@@ -31,6 +31,9 @@ class FileRunner:
     probed: Mapping[str, str | None]
     demand: CardDemand
 
+    def start_ahead(self) -> None:
+        self.site.start_ahead(self.file.source.id, protocol.Proceed(self.probed))
+
     def results(self, seat: Seat, queue: deque[PlannedTest]) -> Iterator[Result]:
         task = protocol.OpenFile(self.file.source, self.filter, planning=False)
         proceed = protocol.Proceed(self.probed)
@@ -65,6 +68,9 @@ class BatchJob(Job):
         self._recent_seconds: deque[float] = deque(maxlen=_RECENT_TESTS)
         self._failed_imports = 0
         self._lock = threading.Lock()
+
+    def prepare(self) -> None:
+        self._runner.start_ahead()
 
     def run(self, seat: Seat) -> None:
         sequence, self._finished, self._seconds = list(self._tests), 0, 0.0

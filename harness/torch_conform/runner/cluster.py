@@ -19,7 +19,7 @@ from torch_conform.runner import agent
 from torch_conform.runner.bundle import Bundle
 from torch_conform.runner.machine import CardFault, Seat, Setup
 from torch_conform.runner.stop import POLL_SECONDS, Stop
-from torch_conform.worker.protocol import SourceFile
+from torch_conform.worker.protocol import Proceed, SourceFile
 
 try:
     from distributed import Client
@@ -171,6 +171,9 @@ class Cluster:
 
     def card_name(self, card: int) -> str:
         return f"the Dask worker {self._remotes[card].address}"
+
+    def start_ahead(self, file: str, proceed: Proceed) -> None:
+        """Does nothing: which Dask worker will get the file is not yet known."""
 
     def stream(
         self, work: Callable[..., Any], seat: Seat, /, *args: Any, **_: Any

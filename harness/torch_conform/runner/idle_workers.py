@@ -5,6 +5,7 @@ from collections.abc import Hashable
 
 from torch_conform.runner import resources
 from torch_conform.runner.launch import Worker
+from torch_conform.worker import protocol
 
 _MOST_WORKERS = 32
 
@@ -31,6 +32,16 @@ class IdleWorkers:
             worker.close()
             return None
         return worker
+
+    def start_device(self, file: str, proceed: protocol.Proceed) -> None:
+        with self._lock:
+            if file in self._idle:
+                self._idle[file][1].proceed(proceed)
+
+    def end_those_on_a_card(self) -> None:
+        for file, (_, worker) in self._idle.copy().items():
+            if worker.has_proceeded:
+                self.take(file, None)
 
     def end_all(self) -> bool:
         """Ends the idle workers, and says whether there were any."""

@@ -143,6 +143,7 @@ class Worker:
         self._output = output
         self._stacks = stacks
         self._stop = stop
+        self.has_proceeded = False
         self._poll = select.poll()
         for descriptor in (lease.fileno(), channel.fileno(), output.descriptor, stacks.descriptor):
             self._poll.register(descriptor, select.POLLIN)
@@ -165,6 +166,12 @@ class Worker:
     def send(self, message: object) -> None:
         with suppress(OSError):  # the next `receive` says why
             self._channel.send(message)
+
+    def proceed(self, message: protocol.Proceed) -> None:
+        """Tells it, once, to start the device for its file's tests."""
+        if not self.has_proceeded:
+            self.has_proceeded = True
+            self.send(message)
 
     def listen_for(self, wording: str) -> None:
         self._output.wanted = re.compile(wording, re.IGNORECASE)

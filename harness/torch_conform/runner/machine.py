@@ -78,6 +78,9 @@ class Site(Protocol):
 
     def card_name(self, card: int) -> str: ...
 
+    def start_ahead(self, file: str, proceed: protocol.Proceed) -> None:
+        """Lets the worker that has listed the file start its device, before its turn comes."""
+
     def stream(
         self,
         work: "Callable[Concatenate[Machine, Seat, Arguments], Iterator[Item]]",
@@ -248,6 +251,9 @@ class Machine:
 
     def card_name(self, card: int) -> str:
         return f"card {card}"
+
+    def start_ahead(self, file: str, proceed: protocol.Proceed) -> None:
+        self.idle_workers.start_device(file, proceed)
 
     def stream(
         self,

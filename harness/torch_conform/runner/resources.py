@@ -30,10 +30,14 @@ def free_memory() -> int:
     return free
 
 
+def workers_in(card_memory: int) -> int:
+    return card_memory // CARD_MEMORY_PER_WORKER
+
+
 def default_jobs(cards: int, card_memory: int | None) -> int:
     limits = [max(cores(), cards), free_memory() // HOST_MEMORY_PER_WORKER]
     if card_memory:
-        limits.append(cards * max(1, card_memory // CARD_MEMORY_PER_WORKER))
+        limits.append(cards * max(1, workers_in(card_memory)))
         limits.append(max(cards, MOST_WORKERS_ON_CARDS))
     return max(1, min(limits))
 

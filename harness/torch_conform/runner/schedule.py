@@ -9,18 +9,23 @@ from typing_extensions import Self
 
 from torch_conform.errors import InconclusiveError
 from torch_conform.results.text import first_line
-from torch_conform.runner import supervise
+from torch_conform.runner import resources, supervise
 from torch_conform.runner.machine import CardFault, Seat, Site
 from torch_conform.runner.plan import CardDemand
 from torch_conform.runner.stop import POLL_SECONDS, Stop
 
 _MOST_CARD_FAULTS_FOR_A_JOB = 3
+# A card takes longer to start than a small file to run, so one would not be enough.
+_MOST_JOBS_PREPARED = 2
 
 
 class Job:
     """A piece of work for the scheduler, which may take several worker processes in turn."""
 
     demand = CardDemand()
+
+    def prepare(self) -> None:
+        """Gets ready without waiting, since its turn is near. It may be called several times."""
 
     def run(self, seat: Seat) -> None:
         """Does the work in one process. If it raises `CardFault`, it is run again."""
@@ -53,6 +58,8 @@ class Scheduler:
         self._note = note
         self._cards = list(site.cards)
         self._slots_per_card = math.ceil(slots / len(self._cards))
+        spare = resources.workers_in(site.report.memory or 0) - self._slots_per_card
+        self._jobs_prepared = max(0, min(spare, _MOST_JOBS_PREPARED))
         self._changed = threading.Condition()
         self._waiting: list[Job] = []
         self._running: dict[Job, Seat] = {}
@@ -121,6 +128,7 @@ class Scheduler:
                 if not self._waiting and not self._running:
                     break
                 if job := self._first_that_fits() or self._take_from_a_busy_worker():
+                    self._prepare_the_next()
                     return job
                 self._changed.wait(POLL_SECONDS)
         return None
@@ -132,6 +140,13 @@ class Scheduler:
                 self._running[job] = seat
                 return job
         return None
+
+    def _prepare_the_next(self) -> None:
+        following = self._waiting[: self._jobs_prepared]
+        if not any(job.demand.alone for job in self._running):
+            for job in following:
+                if not job.demand.alone:
+                    job.prepare()
 
     def _take_from_a_busy_worker(self) -> Job | None:
         for job in self._running if self._site.is_local else ():

@@ -96,7 +96,7 @@ def _proceed(
     machine: Machine, worker: Worker, file: protocol.SourceFile, proceed: protocol.Proceed
 ) -> Result | None:
     """Tells the worker to go on to its tests, and returns the fault if it cannot."""
-    worker.send(proceed)
+    worker.proceed(proceed)
     try:
         worker.receive(machine.limits.starting, "the device did not answer")
     except WorkerLost as lost:
@@ -120,6 +120,9 @@ def _run_queue(
             test.timeout or machine.limits.test,
         )
         finished = _run_one(machine, worker, file, step)
+        if finished.spent:
+            # If the card was reset, a next file's first test would take the blame.
+            machine.idle_workers.end_those_on_a_card()
         if finished.fault:
             yield finished.fault
         if (finished.is_last or not following) and not finished.spent:
