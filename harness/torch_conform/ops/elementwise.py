@@ -256,7 +256,7 @@ define("special_hermite*", rule=replace(_RECURS, absolute_ulps=0))
 define("special.shifted_chebyshev_polynomial_[uv]*", adjust=_not_just_above_zero, **_POLYNOMIAL)
 define("special.*_polynomial_*", **_POLYNOMIAL)
 define("special.zeta", **_within(Domain(1, 9), Domain(0, 100)))
-define("i0 special.i1 special.modified_bessel_i[01]", also_right=_at_its_limit)
+define("i0 special.i1 special.modified_bessel_i?", also_right=_at_its_limit)
 define("special.i0e special_i0e", leniency=LENIENT)
 define(
     "polygamma *polygamma.*",
