@@ -8,6 +8,12 @@ from project import ROOT
 
 from torch_conform.errors import UsageError
 from torch_conform.locations import RECORDINGS
+from torch_conform.ops.op_db import operator_named
+from torch_conform.oracle.compare import difference
+from torch_conform.recording.replays import digest_of
+from torch_conform.repro import source
+from torch_conform.repro.program import Program
+from torch_conform.repro.recorded import call_in, starts
 from torch_conform.results import recordings
 
 VERSION_1 = ROOT / "tests" / "saved_calls" / "recording-1.jsonl"
@@ -97,6 +103,53 @@ def test_a_wrong_kernel_blocks_the_model(recorded):
     assert run.code == 1
     assert model["blockers"] == [{"what": "aten.elu in float32: fail", "calls": 3}]
     assert model["calls"]["fail"] == 3
+
+
+def test_a_failed_call_of_any_size_becomes_a_short_script_and_a_saved_call(project):
+    fault = {"TORCH_CONFORM_SIM_FAULTS": "elu_strided_input"}
+    operand = tensor(4096, 2048, strides=[1, 4096], range=[-2, 2])
+    project.write_file("big.jsonl", HEADER + line("aten.elu.default", self=operand))
+    (test,) = project.run("big.jsonl", "--reruns=0", device="sim", out="run", variables=fault).tests
+    repro = f"{sys.executable} -m torch_conform repro run '{test}' --save kept.jsonl > script.py"
+    assert project.execute("bash", "-c", repro).code == 0
+    script = (project.folder / "script.py").read_text()
+    assert "torch.ops.aten.elu.default(self=x0)" in script
+    assert len(script) < 2000
+    for variables, code in ((fault, 1), ({}, 0)):
+        assert project.execute(sys.executable, "script.py", variables=variables).code == code
+        kept = project.run("kept.jsonl", "--reruns=0", device="sim", variables=variables)
+        assert kept.code == code
+
+
+@pytest.mark.parametrize(
+    ("model", "op"),
+    [
+        ("bert-base", "native_layer_norm_backward"),
+        ("bert-base", "addmm"),
+        ("llama-3-8b", "_scaled_dot_product_"),
+        ("resnet-50", "native_batch_norm_backward"),
+        ("resnet-50", "add_"),
+        ("resnet-50", "nll_loss_forward"),
+    ],
+)
+def test_the_script_of_a_models_call_passes_on_the_cpu_and_not_with_a_wrong_result(model, op):
+    file = RECORDINGS / f"{model}.jsonl"
+    matching = (call for call in recordings.read(file) if call.op.startswith(f"aten.{op}"))
+    call = call_in(file, f"-{digest_of(min(matching, key=lambda call: call.result_bytes))}]")
+    program = Program(next(starts(call)))
+    exec("\n".join(program.lines), scope := dict(vars(source), device="cpu"))
+    assert call.backward == ("gradients" in scope)
+    first = program.observations[0]
+    actual = eval(first.expression, scope).detach()
+    assert not difference(actual, first.wanted(actual))
+    assert difference(actual * 1.2, first.wanted(actual * 1.2))
+
+
+def test_a_saved_call_can_name_no_kernel_that_touches_a_file():
+    assert operator_named("aten.mm.default").spelling == "torch.ops.aten.mm.default"
+    for name in ("aten.from_file.default", "aten.save.default", "prims.add.default", "aten.mm"):
+        with pytest.raises(KeyError):
+            operator_named(name)
 
 
 def test_a_program_that_fails_keeps_its_calls(project):

@@ -14,6 +14,21 @@ Arguments = dict[str, Any]
 
 COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
+# They read or write files, or print.
+_NOT_COMPUTATIONS = ("from_file", "_print")
+
+
+def computation_named(name: str) -> Overload:
+    """The overload that a file names, such as aten.mm.default. Raises `KeyError` with why not."""
+    namespace, _, rest = name.partition(".")
+    base, _, variant = rest.partition(".")
+    if namespace != "aten" or base in _NOT_COMPUTATIONS:
+        raise KeyError("only ATen's computations are replayed")
+    # TorchScript has operators of its own under aten, which the dispatcher does not know.
+    if not (variant and torch._C._dispatch_has_kernel(f"aten::{rest}".removesuffix(".default"))):
+        raise KeyError(f"torch {torch.__version__} has no such operator")
+    overload: Overload = getattr(getattr(torch.ops.aten, base), variant)
+    return overload
 
 
 @cache

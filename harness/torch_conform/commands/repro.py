@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 
 from torch_conform.errors import ExitCode, InconclusiveError, UsageError, did_you_mean
-from torch_conform.locations import child_environment
+from torch_conform.locations import RECORDINGS, child_environment
 from torch_conform.options import DeviceChoice, split_cards
 from torch_conform.report.command_lines import CommandLines
 from torch_conform.report.digest import device_line
@@ -22,7 +22,14 @@ from torch_conform.results import journal, saved_calls
 from torch_conform.results.moves import every_id
 from torch_conform.results.records import CASES_VARIABLE, FAILURES, Recurrence, Result, file_of
 from torch_conform.results.run import Run
-from torch_conform.results.subjects import Subject, has_cases, is_compiled, is_triton, subject_of
+from torch_conform.results.subjects import (
+    Subject,
+    has_cases,
+    is_compiled,
+    is_recorded,
+    is_triton,
+    subject_of,
+)
 from torch_conform.results.text import first_line, printable
 
 
@@ -40,7 +47,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def main(arguments: argparse.Namespace) -> int:
     run = journal.read(arguments.run)
     failure = _find(run, arguments.test)
-    subject = subject_of(failure.id) if has_cases(failure.id) else None
+    has_calls = has_cases(failure.id) or is_recorded(failure.id)
+    subject = subject_of(failure.id) if has_calls else None
     if is_compiled(failure.id) and arguments.save:
         raise UsageError("--save: a saved call runs in eager mode, so a compiled one is not saved")
     if is_triton(failure.id) and arguments.save:
@@ -115,7 +123,7 @@ def _fail_again(run: Run, failure: Result, subject: Subject | None, folder: Path
     folder.mkdir()
     out, commands = folder.with_name("run"), CommandLines(run)
     command = [sys.executable, "-m", "torch_conform", "run", *commands.device_arguments, failure.id]
-    if subject and failure.id.startswith("suites/"):
+    if subject and failure.id.startswith("suites/") and not is_recorded(failure.id):
         command.append(f"--op={subject.op}")  # which lists it sooner
     command += ["--reruns=0", "-j1", f"--out={out}", *commands.limits, *commands.for_pytest]
     done = subprocess.run(
@@ -144,23 +152,29 @@ def _directory(run: Run, failure: Result) -> Path | None:
     return Path(directory) if directory and Path(directory).is_dir() else None
 
 
+def _source(run: Run, failure: Result) -> Path | None:
+    """The test's file, unless it is one of the suites' modules."""
+    file = Path(file_of(failure.id))
+    if not failure.id.startswith("suites/"):
+        return Path(_directory(run, failure) or "", file)
+    return RECORDINGS / file.name if is_recorded(failure.id) else None
+
+
 def _search_elsewhere(
     run: Run, files: list[Path], subject: Subject | None, failure: Result
 ) -> tuple[str, str, str]:
     """The script, why there is none, and the call in JSON."""
-    file = Path(_directory(run, failure) or "", file_of(failure.id))
-    definition = file if file.suffix == ".py" and not failure.id.startswith("suites/") else None
     arguments = run.header["arguments"]
     name, cards = split_cards(arguments["device"] or run.identity["name"])
     choice = DeviceChoice(name, cards, tuple(arguments["imports"] or ()))
     choice = replace(choice, compile_backend=arguments.get("compile_backend"))
-    kind, compiles = subject.kind if subject else "", is_compiled(failure.id)
+    kind, source = subject.kind if subject else "", _source(run, failure)
     may_fork = run.circumstances["isolation"] == "fork"
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         device = first_line(device_line(run.identity))
         try:
             return pool.submit(
-                _search, files, choice, kind, device, may_fork, compiles, definition
+                _search, files, choice, kind, device, may_fork, failure.id, source
             ).result()
         except BrokenProcessPool:
             return "", "the CPU crashed while it worked out a smaller case", ""

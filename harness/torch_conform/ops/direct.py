@@ -15,9 +15,9 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from torch_conform.calls import Call, call, leaves, map_tensors
-from torch_conform.calls.schema import Overload, name_of
+from torch_conform.calls.schema import Overload, computation_named, name_of
 from torch_conform.calls.values import EVERY_FLOAT, Draw, NoSuchCallError
-from torch_conform.ops.spec import Family, OpSpec, Recipe, spec_of
+from torch_conform.ops.spec import Family, OpSpec, Recipe, kernel_spec, spec_of
 
 #: Each makes one spec, or none if this torch lacks the kernel, from the operators of `op_db`.
 Maker = Callable[[dict[str, OpSpec]], OpSpec | None]
@@ -87,6 +87,14 @@ def direct_spec(name: str, **facts: Any) -> OpSpec | None:
         public_results=None,
         takes_device=False,
     )
+
+
+def overload_spec(name: str) -> OpSpec:
+    """For any of ATen's computations, such as aten.mm.default. Raises `KeyError` for another."""
+    known = kernel_spec(computation_named(name))
+    spec = direct_spec(name.removeprefix("aten."), rule=known.rule)
+    assert spec
+    return replace(spec, public_results=known.public_results)
 
 
 def _out_names(packet: Any) -> tuple[str, ...]:

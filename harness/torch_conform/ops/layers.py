@@ -388,10 +388,9 @@ def _of_differences(**kwargs: Any) -> list[Recipe]:
     ]
 
 
-def _nll_loss(call: Call, results: list[Tensor]) -> Named:
+def _nll_loss(call: Call, results: list[Tensor]) -> Named | None:
     """Only a mean defines the total weight."""
-    loss, weight = results
-    return {"the loss": loss} | ({"its weight": weight} if call.kwargs["reduction"] == 1 else {})
+    return None if call.kwargs["reduction"] == 1 else {"the loss": results[0]}
 
 
 def _reduced(losses: Tensor, **options: Any) -> Tensor:

@@ -73,8 +73,9 @@ def _call_of(sample: Any) -> Call:
 
 
 def operator_named(name: str) -> OpSpec:
-    """One of `operators()`, a program of ours, or a custom operator that has been imported."""
-    return (TRITON_KERNELS | SNIPPETS | PROGRAMS | CUSTOM).get(name) or operators()[name]
+    """One of `operators()`, a program of ours, an imported custom operator or an ATen overload."""
+    known = (TRITON_KERNELS | SNIPPETS | PROGRAMS | CUSTOM).get(name) or operators().get(name)
+    return known or direct.overload_spec(name)
 
 
 def module_infos() -> list[Any]:

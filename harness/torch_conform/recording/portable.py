@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_conform.calls import Call
 from torch_conform.calls.schema import Arguments, Overload, argument_names, name_of
 
 aten = torch.ops.aten
@@ -58,11 +59,33 @@ def _attention(
 
 def _norm_backward(overload: Overload, /, **a: Any) -> Any:
     """With statistics from the device's own forward pass, as back ends differ in their dtype."""
-    forward = getattr(aten, name_of(overload).removesuffix("_backward")).default
-    known = {"bias": None, "eps": 1e-5, "momentum": 0.1, "training": a.get("train")} | a
-    _, *statistics = forward(**{key: known[key] for key in argument_names(forward)})
+    forward, given = _forward_of_norm(overload, a)
+    _, *statistics = forward(**given)
     names = ("mean", "rstd") if "mean" in a else ("save_mean", "save_invstd")
     return overload(**a | dict(zip(names, statistics, strict=True)))
+
+
+def _forward_of_norm(backward: Overload, a: Arguments) -> tuple[Overload, Arguments]:
+    forward = getattr(aten, name_of(backward).removesuffix("_backward")).default
+    known = {"bias": None, "eps": 1e-5, "momentum": 0.1, "training": a.get("train")} | a
+    return forward, {key: known[key] for key in argument_names(forward)}
+
+
+def as_call(function: Callable[..., Any], a: Arguments) -> Call:
+    """What `portable` gave, as data. A gradient that needs its forward pass is left to autograd."""
+    if function is _attention:
+        options, is_backward = dict(a), a["sent"] is not None
+        *operands, _ = (options.pop(name) for name in ("query", "key", "value", "sent"))
+        args = tuple(x.detach().requires_grad_(is_backward) for x in operands)
+        return Call(args, options, "nn.functional.scaled_dot_product_attention", is_backward)
+    overload: Any = function
+    if is_backward := isinstance(function, partial):
+        overload, a = _forward_of_norm(overload.args[0], a)
+        if a["weight"] is not None:
+            a["bias"] = torch.zeros_like(a["weight"])
+        for name in ("input", "weight", "bias"):
+            a[name] = a[name] if a[name] is None else a[name].detach().requires_grad_()
+    return Call((), a, str(overload), is_backward)
 
 
 def is_one_makers(name: str) -> bool:

@@ -12,7 +12,14 @@ import torch
 from torch import Tensor
 
 from torch_conform.calls import CPU, Placement, is_inexact, leaves, map_leaves
-from torch_conform.calls.schema import Arguments, Overload, argument_names, by_name, name_of
+from torch_conform.calls.schema import (
+    Arguments,
+    Overload,
+    argument_names,
+    by_name,
+    computation_named,
+    name_of,
+)
 from torch_conform.device.capabilities import dtype_name
 from torch_conform.device.target import current_target
 from torch_conform.errors import UsageError
@@ -29,8 +36,6 @@ from torch_conform.results.text import describe, first_line
 from torch_conform.testing.marks import requires
 
 _LIMITS = SizeLimits(whole=2**22, most=2**25)
-# They read or write files, or print.
-_NOT_COMPUTATIONS = ("from_file", "_print")
 # The host holds an operand, and a result, about this many times while it is checked.
 _COPIES = 7
 _SMALL = 2**28  # bytes: a larger call runs alone
@@ -59,8 +64,7 @@ class RecordingFile(pytest.File):
         size = sum(operand.nbytes for operand in operands) + call.result_bytes
         op = call.op.rpartition(".")[0]
         shown = [dtype_name(each) for each in [*filter(is_inexact, dtypes), *dtypes][:1]]
-        digest = hashlib.sha256(call.identity.encode()).hexdigest()[:8]
-        name = f"test_recorded[{'-'.join([op, *shown, digest])}]"
+        name = f"test_recorded[{'-'.join([op, *shown, digest_of(call)])}]"
         item = pytest.Function.from_parent(
             self, name=name, callobj=partial(_replay, call, given, size)
         )
@@ -72,12 +76,17 @@ class RecordingFile(pytest.File):
         return item
 
 
+def digest_of(call: RecordedCall) -> str:
+    """What its test's id ends in."""
+    return hashlib.sha256(call.identity.encode()).hexdigest()[:8]
+
+
 def _replay(call: RecordedCall, given: Arguments, size: int) -> None:
     __tracebackhide__ = True
     overload, device = _overload(call, given), current_target().device
     if _COPIES * size > psutil.virtual_memory().available:
         pytest.skip("the host has too little free memory to check it")
-    function, ready, on_host = _prepared(overload, given)
+    function, ready, on_host = prepared(overload, given)
     placed = _on(device, ready, on_host)
     try:
         with intercepted(device.type, _LIMITS) as tally:
@@ -95,15 +104,12 @@ def _replay(call: RecordedCall, given: Arguments, size: int) -> None:
 
 def _overload(call: RecordedCall, given: Arguments) -> Overload:
     """Skips the test unless the call is of one of ATen's kernels, as this torch has it."""
-    namespace, name, variant = call.op.split(".")
-    if namespace != "aten" or name in _NOT_COMPUTATIONS:
-        pytest.skip("only ATen's computations are replayed")
+    try:
+        overload = computation_named(call.op)
+    except KeyError as refusal:
+        pytest.skip(refusal.args[0])
     if call.left_out:
         pytest.skip(f"it was not recorded: {first_line(call.left_out)}")
-    # TorchScript has operators of its own under aten, which the dispatcher does not know.
-    if not torch._C._dispatch_has_kernel(f"aten::{name}.{variant}".removesuffix(".default")):
-        pytest.skip(f"torch {torch.__version__} has no such operator")
-    overload: Overload = getattr(getattr(torch.ops.aten, name), variant)
     needed = {a.name for a in overload._schema.arguments if not a.has_default_value()}
     if not needed <= given.keys() <= {*argument_names(overload)}:
         pytest.skip(f"in torch {torch.__version__} it has other arguments")
@@ -111,7 +117,7 @@ def _overload(call: RecordedCall, given: Arguments) -> Overload:
 
 
 @reference_work
-def _prepared(
+def prepared(
     overload: Overload, given: Arguments
 ) -> tuple[Callable[..., Any], Arguments, set[int]]:
     """What to call, its arguments on the CPU, and the ids of the tensors that are to stay there."""

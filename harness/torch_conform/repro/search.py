@@ -19,12 +19,13 @@ from torch_conform.ops.op_db import operator_named
 from torch_conform.options import DeviceChoice
 from torch_conform.oracle.compare import difference
 from torch_conform.oracle.isolation import BrokenReferenceError
-from torch_conform.repro import script, shrink
+from torch_conform.repro import recorded, script, shrink
 from torch_conform.repro.compiled_source import backend_source
 from torch_conform.repro.draft import ONES, Aspect, Draft
 from torch_conform.repro.program import Program
 from torch_conform.repro.source import NoScriptError
 from torch_conform.repro.subprocesses import ScriptRunner
+from torch_conform.results import subjects
 from torch_conform.results.signature import signature_of
 
 _SECONDS_TO_SHRINK = 60
@@ -47,23 +48,20 @@ def reproducer(
     kind: str,
     device: str,
     may_fork: bool,
-    is_compiled: bool,
-    definition: Path | None = None,
+    test_id: str,
+    source: Path | None,
 ) -> tuple[str, str]:
     """Returns the script, and its call in JSON. May raise `NoScriptError`.
 
     files: a test's cases, up to the one that failed.
-    definition: the file that defines its operator, if that is a custom one.
+    source: the test's file, if it is a recording or may define a custom operator.
     """
-    if not (texts := [file.read_text(encoding="utf-8") for file in files]):
-        raise NoScriptError("it failed before it called the operator")
-    if not texts[-1]:
-        raise NoScriptError("an argument of its call is not data")
-    cases = list(map(from_json, filter(None, texts[-1 - _MOST_EARLIER_CALLS :])))
+    is_compiled, is_recorded = subjects.is_compiled(test_id), subjects.is_recorded(test_id)
+    cases = [recorded.call_in(source, test_id)] if source and is_recorded else _read(files)
     adapter, _ = registry.load(choice)
-    if definition:
-        sys.path.insert(0, str(definition.parent))
-        importlib.import_module(definition.stem)
+    if source and source.suffix == ".py":
+        sys.path.insert(0, str(source.parent))
+        importlib.import_module(source.stem)
     name = adapter.device_type + "".join(f":{card}" for card in choice.cards[:1])
     op = operator_named(cases[-1].op)
     set_up = list(script.set_up(adapter, choice, op))
@@ -74,6 +72,7 @@ def reproducer(
     runner = ScriptRunner([everything, *set_up, f"device = {name!r}"], may_fork, compiles)
     starts = _compiled_starts(cases, backend) if is_compiled else _starts(cases, kind)
     starts = _kernel_starts(cases) if op.is_triton else starts
+    starts = recorded.starts(cases[-1]) if is_recorded else starts
     attempts = (_attempt(runner, draft) for draft in starts)
     if not (failure := next(filter(None, attempts), None)):
         raise NoScriptError("its call does not fail alone, or no one result shows the failure")
@@ -86,6 +85,14 @@ def reproducer(
     title = f"# {subject} {failure.symptom}\n# on {device}. A right device exits with 0."
     title = re.sub(r"coding(?=[:=])", "coding ", title)  # or Python takes it for the encoding
     return "\n".join([title, script.imports_for(lines), *lines]), to_json(failure.draft.call)
+
+
+def _read(files: list[Path]) -> list[Call]:
+    if not (texts := [file.read_text(encoding="utf-8") for file in files]):
+        raise NoScriptError("it failed before it called the operator")
+    if not texts[-1]:
+        raise NoScriptError("an argument of its call is not data")
+    return list(map(from_json, filter(None, texts[-1 - _MOST_EARLIER_CALLS :])))
 
 
 def _starts(cases: list[Call], kind: str) -> Iterator[Draft]:

@@ -79,12 +79,14 @@ def _smaller(draft: Draft) -> Iterator[Draft]:
         steps |= {size - 1} if size <= 8 else set()
         for smaller in sorted(step for step in steps if 0 < step < size):
             for start in dict.fromkeys((0, size - smaller, size // 2 - smaller // 2)):
-                before = tuple(_narrowed(each, size, start, smaller) for each in draft.before)
-                call = _narrowed(draft.call, size, start, smaller)
+                before = tuple(narrowed(each, size, start, smaller) for each in draft.before)
+                call = narrowed(draft.call, size, start, smaller)
                 yield _refreshed(replace(draft, call=call, before=before))
 
 
-def _narrowed(call: Call, size: int, start: int, length: int) -> Call:
+def narrowed(call: Call, size: int, start: int, length: int) -> Call:
+    """Cuts every dimension of that size, and makes the arguments and indices agree."""
+
     def narrow(leaf: Any) -> Any:
         if not isinstance(leaf, Tensor):
             return length if type(leaf) is int and leaf == size and size > 3 else leaf
@@ -94,7 +96,7 @@ def _narrowed(call: Call, size: int, start: int, length: int) -> Call:
             part = part[tuple(window if each == size else slice(None) for each in part.shape)]
             part = part.clone() if leaf.is_contiguous() else part
         is_index = leaf.dtype is torch.int64 and not any(leaf is t for t in free)
-        if is_index and part.numel() and part.min() >= 0 and length <= part.max() < size:
+        if is_index and part.numel() and length <= part.max() < size:
             part = part.clamp(max=length - 1)
         return part.requires_grad_(leaf.requires_grad)
 

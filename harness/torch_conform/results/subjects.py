@@ -76,7 +76,12 @@ def has_cases(test_id: str) -> bool:
     if test_id.startswith("suites/"):
         is_program = bool(_PROGRAM_TEST.fullmatch(test_id)) or is_triton(test_id)
         return test_id.startswith(OPERATOR_FILE) or is_program or is_compiled(test_id)
-    return "::test_recorded[" not in test_id
+    return not is_recorded(test_id)
+
+
+def is_recorded(test_id: str) -> bool:
+    """Whether the test replays a call of a recording."""
+    return ".jsonl::test_recorded[" in test_id
 
 
 def is_compiled(test_id: str) -> bool:
