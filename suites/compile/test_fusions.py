@@ -8,8 +8,8 @@ from torch import bfloat16, float32, int64
 from torch_conform import case, level, parametrize, requires, run_tests
 from torch_conform.calls import values
 from torch_conform.calls.values import Draw
-from torch_conform.compiler.packing import packed
-from torch_conform.compiler.snippet_calls import calls_of, scorecard, try_snippets
+from torch_conform.compiler.packing import alone, packed
+from torch_conform.compiler.snippet_calls import calls_of, scorecard, small, try_snippets
 from torch_conform.ops.snippets import EXACT, ROUNDED
 from torch_conform.testing.collection import LEVEL_OF_INPUTS
 
@@ -36,6 +36,7 @@ OF_FLOATS = ("product", "softmax", "normalisation")
 # The size along the axis, and across it: a tail, a single lane, whole vectors, and a loop.
 SHAPES = ((37, 5), (5, 1), (64, 16), (1, 19), (37, 1), (1031, 3))
 SPLIT = (70_001, 2)  # so long that a reduction is split among blocks
+TALL = (8209, 643)  # a batch of tokens, as the backward pass of a norm has it
 AXES = (0, 1)
 
 
@@ -121,6 +122,19 @@ def test_split_reductions(dtype, axis):
     styles = values.ordinary, values.one_sign if dtype.is_floating_point else values.few
     given = (operands(SPLIT, axis, dtype, style=style) for style in styles)
     try_calls(calls_of(programs, *given), dtype)
+
+
+SIBLINGS = (
+    *("p.sum(1), p.sum(0)", "p.sum(1), (p - 99).amax(0)", "p.amax(1), p.sum(0) * 2 + bias"),
+    *("p - p.sum(1, keepdim=True), (p * x).sum(0), x.sum(0)", "p.sum(1), p[1:].sum(0)"),
+)
+
+
+@parametrize(dtype=[float32])
+def test_sibling_reductions(dtype):
+    """A matrix too large for a cache may be read once for both its rows and its columns."""
+    given = {"x": small(dtype, *TALL), "bias": small(dtype, TALL[1])}
+    try_snippets(EXACT, [f"p = x + bias + 1\n{each}" for each in SIBLINGS], given, check=alone)
 
 
 ATTENTION = "(q @ k.mT {scale}).softmax({d}) @ v"

@@ -153,6 +153,15 @@ def test_result_and_input(table, dtype):
     try_snippets(EXACT, [Snippet(each, after=after) for each in table], *matrices(dtype))
 
 
+@parametrize(base=["input", "intermediate"], dtype=[float32])
+def test_writes_to_a_copy(base, dtype):
+    """A copy that changes no value cannot be dropped if it is then written to."""
+    start = "x = x @ x\n" * (base == "intermediate")
+    writes = ("y[index] = 5", "y.index_add_(0, index, x[:2])", "y.diagonal().fill_(7)")
+    table = [f"{start}y = {copy}\n{write}\ny * 2, x * 3" for copy in COPIES for write in writes]
+    try_snippets(EXACT, table, *matrices(dtype))
+
+
 @parametrize(dtype=[float32])
 def test_two_results(dtype):
     """A write to one result shows in the other if, and only if, they share memory."""
