@@ -27,6 +27,12 @@ PROGRAMS = {
         "p = x * 2\np[:, ::2] *= 3\np[0] = y[1]\np.sin()",
         "F.batch_norm(x, state[0], state[1].abs(), y[0], y[1], training=True)",
     ],
+    # The backward pass may reuse the memory of what was saved for it, unless that is a result too.
+    "returned": [
+        copy.format(saved)
+        for saved in ("F.layer_norm(x, [19])", "x.softmax(1)", "(x * y).exp()")
+        for copy in ("{}.clone()", "{}.clone().t()", "({} * 1).view(-1)")
+    ],
     "recomputed": [
         CHECKPOINT.format("lambda a, b: (a * b).sin().softmax(1) * a"),
         CHECKPOINT.format("lambda a, b: F.gelu(a @ b.t()) @ b") + " * x",
