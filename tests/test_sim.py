@@ -249,3 +249,20 @@ def test_it_registers_under_another_name_and_can_then_be_forked():
     command = [sys.executable, "-c", UNDER_ANOTHER_NAME]
     output = subprocess.check_output(command, env=environment, text=True, timeout=120)
     assert output == "tensor([3.], device='npu:0') 910 True\n"
+
+
+ENDS_WITH_A_BACKWARD_PASS = """
+import os, sys
+os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+import torch, torch_conform.sim.install
+
+sys.setswitchinterval(100)
+x = torch.randn(3).to("sim").requires_grad_()
+(x * x).sum().backward()
+"""
+
+
+def test_a_program_that_ends_with_a_backward_pass_exits_cleanly(project):
+    """On one core, and with no forced switches, autograd's thread is left behind at the exit."""
+    ran = project.write(model=ENDS_WITH_A_BACKWARD_PASS).execute(sys.executable, "model.py")
+    assert ran.code == 0

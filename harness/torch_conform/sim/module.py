@@ -1,6 +1,8 @@
 """The device module: what `torch.cuda` is to CUDA."""
 
+import atexit
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +16,15 @@ from torch_conform.sim import graphs
 from torch_conform.sim.card import CARD
 
 CARDS_VARIABLE = "TORCH_CONFORM_SIM_CARDS"
+
+
+def _let_autograd_finish() -> None:
+    """Yields to autograd's thread, which frees a backward pass after that has returned.
+
+    It needs the GIL for that, and aborts the process if Python is finalizing by then. torch has no
+    way to wait for it.
+    """
+    time.sleep(0.05)
 
 
 @dataclass(frozen=True)
@@ -62,6 +73,7 @@ class SimModule(ModuleType):
             raise RuntimeError(f"no card of {self.__name__} is visible")
         if not self._initialized:
             CARD.open(self.visible_cards()[self._current])
+            atexit.register(_let_autograd_finish)
         self._initialized = True
 
     def is_initialized(self) -> bool:
