@@ -224,6 +224,16 @@ def test_a_fused_kernel_may_round_a_subnormal_near_a_tie_either_way():
         ) is is_right
 
 
+@pytest.mark.parametrize("softmax", [torch.softmax, torch.ops.aten._safe_softmax])
+def test_softmax_may_round_a_subnormal_twice_but_not_flush_it(softmax):
+    lowest = torch.arange(-19, -9, 1 / 64)
+    x = torch.stack([torch.zeros_like(lowest), torch.full_like(lowest, -0.5), lowest]).half()
+    exponentials = x.float().exp()
+    twice = (exponentials.half() / exponentials.sum(0)).half()
+    assert accepts(twice, lambda x: softmax(x, 0), x)
+    assert not accepts(twice.where(twice != 4 * 2**-24, 0), lambda x: softmax(x, 0), x)
+
+
 PRODUCTS = [
     torch.prod,
     lambda x: x.prod(-2),

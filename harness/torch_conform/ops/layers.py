@@ -338,10 +338,15 @@ def _other_axes(a: Any, dims: int) -> list[Any]:
     return [(dim, None) for dim in range(-dims, 0) if (dim - a["dim"]) % dims]
 
 
+def _stored_exponential(args: Args, result: Tensor, error: float, arithmetic: Arithmetic) -> Any:
+    """Softmax may keep each exponential in its result, and so round a subnormal twice."""
+    return result.nan_to_num().clamp_(max=underflow(arithmetic.precision))
+
+
 def _saved_sum(args: Args, result: Tensor, error: float, arithmetic: Arithmetic) -> Any:
     """Fused attention finds its weights again from a rounded log-sum-exp, and casts them."""
     if not arithmetic.fused:
-        return None
+        return _stored_exponential(args, result, error, arithmetic)
     largest = args[0].amax(-1, keepdim=True).abs().clamp(max=1e4)
     return result * largest * (2 * arithmetic.accumulator_unit) + underflow(arithmetic.precision)
 
@@ -369,7 +374,8 @@ define("*softm??.with_dtype", widens=True)
 SOFTMAX("F.softmin", *_SOFTMAXES)
 SOFTMAX("torch.ops.aten._safe_softmax.default", _SOFTMAXES[0], adjust=no_empty_integers)
 _SUBTRACTS_MAX = Rule(wide_inside=True, widens_operands=True)
-define("_softmax", rule=replace(_SUBTRACTS_MAX, componentwise=True), batch_axes=_other_axes)
+_DIVIDES_BY_SUM = replace(_SUBTRACTS_MAX, componentwise=True, extra=_stored_exponential)
+define("_softmax", rule=_DIVIDES_BY_SUM, batch_axes=_other_axes)
 _IN_ATTENTION = Rule(componentwise=True, widens_operands=True, extra=_saved_sum, extra_per_row=True)
 define("_safe_softmax", rule=_IN_ATTENTION, batch_axes=_other_axes)
 define("_log_softmax", rule=_SUBTRACTS_MAX, batch_axes=_other_axes)
