@@ -16,6 +16,7 @@ from torch_conform.ops.op_db import operators
 from torch_conform.oracle.compare import difference
 from torch_conform.oracle.expected import Expected
 from torch_conform.oracle.judge import judge
+from torch_conform.oracle.outputs import Outputs
 from torch_conform.oracle.verdict import Match
 
 aten = torch.ops.aten
@@ -397,3 +398,32 @@ def test_the_gradient_of_a_short_normalised_row_may_keep_its_roundings(run, widt
         return [call(x, (width,), weight, None, 0.125)]
 
     run("samples", "native_layer_norm", float32, backward=True, samples=samples, recipes=())
+
+
+@pytest.mark.parametrize("name", ["scatter_reduce.prod", "index_reduce.prod"])
+def test_a_product_by_index_may_overflow_only_if_some_order_of_its_factors_does(name):
+    factors = tensor([100, 100, 2**-10, 10, 10, 2**-10], dtype=float16)
+    given = call(tensor([100, 10], dtype=float16), 0, tensor([0, 0, 0, 1, 1, 1]), factors, "prod")
+    expected = Expected(operators()[name], given)
+    first, second = expected.true_value("the result").tolist()
+    results = [math.inf, second], [first, math.inf], [first * 2, second]
+    verdicts = [judge(expected, {"the result": tensor(y, dtype=float16)}) for y in results]
+    assert [isinstance(verdict, Match) for verdict in verdicts] == [True, False, False]
+
+
+def test_a_pool_may_point_at_any_nan_but_only_at_the_first_of_equal_numbers():
+    x = tensor([[[math.nan, 0, 5, 5], [0, math.nan, 1, 1]]])
+    op = operators()["nn.functional.max_pool2d"]
+    expected = Expected(op, given := call(x, 2, return_indices=True))
+    results = [(tensor([[[math.nan, 5]]]), tensor([[i]])) for i in ([0, 2], [5, 2], [1, 2], [5, 3])]
+    verdicts = [judge(expected, Outputs.of(op, given, each).values) for each in results]
+    assert [isinstance(verdict, Match) for verdict in verdicts] == [True, True, False, False]
+
+
+def test_a_bags_gradient_is_scaled_by_frequency_also_when_its_rows_are_shortened():
+    weight = torch.full((2, 4), 3.0, requires_grad=True)
+    given = call(weight, tensor([[0, 1, 1]]), mode="sum", max_norm=1.0, scale_grad_by_freq=True)
+    op = operators()["nn.functional.embedding_bag"]
+    expected = Expected(op, replace(given, backward=True), draw=torch.ones_like)
+    assert expected.true_value("the gradient of operand 0").eq(1).all()
+    assert expected.true_value("the result").allclose(tensor(1.5, dtype=float64))

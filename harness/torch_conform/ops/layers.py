@@ -13,7 +13,7 @@ from torch_conform.calls import Call, UncheckableError, call, leaves, values
 from torch_conform.calls.values import Draw
 from torch_conform.ops.gradients import Results, gradients_of
 from torch_conform.ops.movement import SCATTERS
-from torch_conform.ops.properties import Named, pooled
+from torch_conform.ops.properties import any_nan, Named, pooled
 from torch_conform.ops.reductions import no_empty_integers
 from torch_conform.ops.rounding import LENIENT, Arithmetic, underflow
 from torch_conform.ops.rules import EXACT, SELECTS, WIDE_INSIDE, Args, Kind, Rule
@@ -78,6 +78,7 @@ POOLING(
     *(_image(2, 2, 1), _image(3, 2, 1)),
     lambda t: call(t(2, 3, 8, 9), 3, 2, 1, ceil_mode=True, return_indices=True),
     adjust=_no_window_of_padding(functional.max_pool2d),
+    properties=any_nan(2),
 )
 POOLING("F.avg_pool3d", _volume(2), lambda t: call(t(1, 2, 4, 4, 5), 2, divisor_override=3))
 POOLING("F.max_pool3d", _volume(2), adjust=_no_window_of_padding(functional.max_pool3d))

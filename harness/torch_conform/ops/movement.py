@@ -1,5 +1,6 @@
 """Indexing, copies, views and factories."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
@@ -79,6 +80,22 @@ def _one_value_for_each_index(dims: int) -> Adjustment:
         return call
 
     return adjust
+
+
+def _overflowed(product: Callable[..., Tensor]) -> Callable[[Call, Tensor], Tensor | None]:
+    """A product by index is taken in its result, in any order, so the large factors may be first."""
+
+    def also_right(call: Call, actual: Tensor) -> Tensor | None:
+        if not actual.is_floating_point():
+            return None
+        large = call.with_tensors(
+            x.detach().double().abs().clamp(min=1) if x.is_floating_point() else x
+            for x in call.tensors
+        )
+        largest = product(*large.args, **large.kwargs)
+        return ~actual.isfinite() & largest.isfinite() & (largest > torch.finfo(actual.dtype).max)
+
+    return also_right
 
 
 def _reduced(how: str) -> Recipe:
@@ -167,8 +184,10 @@ INDEXING(
     lambda t, rows=5, n=9: call(t(rows, n), 1, t.index(n, rows, n), t(rows, n)),
     rule=replace(_REDUCES_AT, kind=Kind.SUM),
 )
-for _how in ("amax", "amin", "mean", "prod"):
+for _how in ("amax", "amin", "mean"):
     INDEXING(f"scatter_reduce.{_how} index_reduce.{_how}", _reduced(_how))
+for _name in ("scatter_reduce", "index_reduce"):
+    INDEXING(f"{_name}.prod", _reduced("prod"), also_right=_overflowed(getattr(torch, _name)))
 INDEXING("scatter_reduce.sum", _reduced("sum"))
 define("scatter_reduce", rule=replace(_REDUCES_AT, variant=exact_for(4, "amax", "amin")))
 define("index_reduce", rule=replace(SCATTERS, variant=exact_for(4, "amax", "amin")))
@@ -218,6 +237,9 @@ INDEXING(
 def _bags(weight: Tensor, indices: Tensor, **options: Any) -> Tensor:
     """With `scale_grad_by_freq`, the CPU's kernel divides by the count of another index."""
     if options.get("scale_grad_by_freq") and options.get("mode") != "max" and weight.requires_grad:
+        # A view loses its hook when it is written to, so rows are shortened before it is made.
+        if (max_norm := options.pop("max_norm", None)) is not None:
+            torch.embedding_renorm_(weight.detach(), indices, max_norm, options.get("norm_type", 2))
         counts = indices.flatten().bincount(minlength=len(weight)).clamp(min=1).unsqueeze(1)
         weight, options["scale_grad_by_freq"] = weight.view_as(weight), False
         weight.register_hook(lambda gradient: gradient / counts)

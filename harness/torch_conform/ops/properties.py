@@ -83,6 +83,19 @@ def pooled(dims: int) -> Properties:
     return properties
 
 
+def any_nan(dims: int) -> Properties:
+    """A pool's index is that of the first of equal values, but may be that of any NaN."""
+
+    def properties(call: Call, results: list[Tensor]) -> Named | None:
+        if len(results) < 2 or not call.tensors[0].isnan().any():
+            return None
+        values, indices = results
+        found = {"the values": values, "the indices": indices.where(~values.isnan(), 0)}
+        return found | _pointed_at(call.tensors[0].flatten(-dims), -1, indices.flatten(-dims))
+
+    return properties
+
+
 def any_write(
     writes: Callable[[Call, Tensor], tuple[Tensor, Tensor]],
 ) -> Callable[[Call, Tensor], Tensor | None]:
