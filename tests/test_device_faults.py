@@ -149,3 +149,27 @@ def test_a_failed_foundation_ends_the_run_until_it_is_told_to_go_on(project):
     assert "stand on test_ladder.py::test_copy" in run.output
     resumed = project.command("run", "--resume=run", "--keep-going", out="run")
     assert (resumed.code, resumed["test_other"]["status"]) == (1, "pass")
+
+
+def test_a_process_whose_tensors_are_corrupt_is_given_up_and_its_exit_is_not_judged(project):
+    project.write(
+        test_a="""
+        import atexit, os
+        FAILED = 'false INTERNAL ASSERT FAILED at "/pytorch/torch/csrc/utils/{}.cpp":45'
+        raised = []
+        def test_other_assertion():
+            raised.append(1)
+            raise RuntimeError(FAILED.format("tensor_new"))
+        def test_same_process(): assert raised
+        def test_corrupts():
+            atexit.register(os.abort)
+            raise RuntimeError(FAILED.format("pyobject_preservation"))
+        def test_new_process(): assert not raised
+        """
+    )
+    assert project.run(".", "--reruns=0", "-j1").statuses("test_a.py") == {
+        "test_other_assertion": "fail",
+        "test_same_process": "pass",
+        "test_corrupts": "fail",
+        "test_new_process": "pass",
+    }

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import sys
 import threading
 import time
@@ -23,6 +24,14 @@ from torch_conform.testing.plugin import DevicePlugin
 from torch_conform.worker import invocation, protocol
 from torch_conform.worker.listing import Lister, planned
 from torch_conform.worker.reports import results_from
+
+_CORRUPTED = re.compile(r'INTERNAL ASSERT FAILED at "\S*(pyobject|python_variable|intrusive_ptr)')
+
+
+def _has_corrupted_objects(result: Result) -> bool:
+    """Whether torch found its tensors' bookkeeping broken. Any later test could crash of that."""
+    reasons = (result.reason, *(case.reason for case in result.failed_cases))
+    return any(map(_CORRUPTED.search, reasons))
 
 
 class Session:
@@ -154,7 +163,7 @@ class Session:
         try:
             item.ihook.pytest_runtest_protocol(item=item, nextitem=items.get(step.following or ""))
             result, fault = results_from(test_id, item, self._reports)
-            spent = bool(self._plugin.device_fault)
+            spent = bool(self._plugin.device_fault) or _has_corrupted_objects(result)
         except BaseException as error:  # such as KeyboardInterrupt and pytest.exit
             self._exit_if_forked(error)
             reason = first_line(f"the test tried to stop pytest: {describe(error)}")
