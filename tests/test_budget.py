@@ -87,11 +87,19 @@ def test_a_damaged_history_is_an_empty_one(recorded, text):
 
 
 def test_the_shipped_times_are_of_files_that_exist_and_follow_this_machines_pace(recorded):
-    functions = json.loads(history.SHIPPED.read_bytes())["functions"]
+    functions = json.loads(history.shipped_times("npu").read_bytes())["functions"]
     assert all((ROOT / name.partition("::")[0]).is_file() for name in functions)
     samples, tails = (f"{OPERATOR_FILE}::test_{kind}" for kind in ("samples", "tails"))
     recorded.tests = {f"{samples}[{n}]": 3 * functions[samples] for n in range(20)}
     assert recorded.seconds_for_test(f"{tails}[0]") == pytest.approx(3 * functions[tails])
+
+
+def test_a_card_has_other_estimates_than_the_host_and_knows_its_long_tests(recorded):
+    test = f"{OPERATOR_FILE}::test_samples[add-float32]"
+    cpu, sim, npu = (history.History(name, "standard") for name in ("cpu", "sim", "npu"))
+    assert cpu.seconds_for_test(test) == sim.seconds_for_test(test) < npu.seconds_for_test(test)
+    long_tests = json.loads(history.shipped_times("npu").read_bytes())["long_tests"]
+    assert min(map(npu.seconds_for_test, long_tests)) > history.LONG_TEST
 
 
 def test_a_budgets_run_does_not_speak_for_the_tests_that_it_left_out(tmp_path):

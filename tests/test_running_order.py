@@ -55,3 +55,10 @@ def test_slow_tests_are_dealt_in_turn_to_several_processes(seconds, parts):
     tests = planned(kinds=3, operators=4)
     dealt = [part for _, part in parts_of(tests, 1, 4, lambda test: seconds)]
     assert dealt == [tests[first::parts] for first in range(parts)]
+
+
+def test_the_longest_of_slow_tests_start_first_each_in_a_process_of_its_own():
+    tests = planned(kinds=3, operators=4)
+    seconds = {tests[7].name: 40, tests[11].name: 80}
+    dealt = [part for _, part in parts_of(tests, 1, 4, lambda test: seconds.get(test.name, 3))]
+    assert [part[0] for part in dealt] == [tests[11], tests[7], tests[0], tests[1]]

@@ -31,11 +31,13 @@ STAGES = ("eager", "aot_eager")
 # One graph of many dynamic calls is compiled again whenever any of them needs it.
 _MOST_RECOMPILES = 64
 _numbers = itertools.count()
-# On a card Inductor compiles a kernel with several block sizes, and keeps the fastest. Where
-# workers share the card that is slow, and the winner is chance, so a failure would not repeat.
-_WITHOUT_TUNING = {
+_ON_A_CARD = {
+    # Inductor compiles a kernel with several block sizes, and keeps the fastest. Where workers
+    # share the card that is slow, and the winner is chance, so a failure would not repeat.
     "triton.autotune_pointwise": False,
     "test_configs.force_filter_reduction_configs": True,
+    # For one number on the host, each process would try out the host's vector instructions.
+    "cpp.vec_isa_ok": False,
 }
 
 
@@ -44,7 +46,7 @@ def compile_options(backend: Any, device_type: str) -> dict[str, Any]:
     if backend != "inductor" or device_type == "cpu":
         return {}
     known = torch._inductor.list_options()
-    return {name: value for name, value in _WITHOUT_TUNING.items() if name in known}
+    return {name: value for name, value in _ON_A_CARD.items() if name in known}
 
 
 def compiled(

@@ -18,7 +18,7 @@ from torch_conform.results.subjects import DTYPES
 from torch_conform.results.text import counted
 from torch_conform.runner import budget, plan, rerun, supervise
 from torch_conform.runner.batch import BatchJob, FileRunner
-from torch_conform.runner.history import LISTING, PROBING, STARTING, History
+from torch_conform.runner.history import LISTING, LONG_TEST, PROBING, STARTING, History
 from torch_conform.runner.machine import Machine, Seat, Site
 from torch_conform.runner.recorder import Recorder
 from torch_conform.runner.request import Request
@@ -28,7 +28,6 @@ from torch_conform.worker import protocol
 
 # Failures are run again only until this many times the budget has passed.
 _BUDGET_WITH_RERUNS = 1.15
-_LONG_TEST = 10.0  # seconds
 
 
 def execute_run(
@@ -250,9 +249,8 @@ class _Controller:
             for demand, tests in plan.parts_of(file.tests, cards, slots, seconds_for):
                 runner = FileRunner(self._site, file, self._request.filter, probed, demand)
                 # What needs a card alone goes last, or it would keep the others waiting.
-                # A slow test goes first, since it cannot be shared out at the end.
                 seconds = list(map(seconds_for, tests))
-                rank = demand.alone, max(seconds) < _LONG_TEST, -sum(seconds)
+                rank = demand.alone, max(seconds) < LONG_TEST, -sum(seconds)
                 ranked.append((rank, BatchJob(runner, tests, self._recorder.record)))
         return [batch for _, batch in sorted(ranked, key=lambda pair: pair[0])]
 

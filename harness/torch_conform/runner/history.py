@@ -15,13 +15,19 @@ from torch_conform.report.files import replace_file
 from torch_conform.results.records import FAILURES, Status, file_of, function_of
 from torch_conform.results.run import Run
 
-#: For the shipped tests, on a machine that has no history. benchmarks/timings.py writes it.
-SHIPPED = Path(__file__).with_name("timings.json")
+#: A test of this many seconds starts first, since it cannot be shared out at the end.
+LONG_TEST = 10.0
 #: The names of the runner's own steps. A process's first test also pays for what is loaded lazily.
 STARTING, LISTING, PROBING, WARMING = "start", "list {}", "probe {}", "warm up {}"
 _UNKNOWN_TEST, _UNKNOWN_STEP = 0.1, 0.2
 _FEWEST_FOR_A_PACE = 20
 _MOST_TESTS = 300_000
+
+
+def shipped_times(device: str) -> Path:
+    """The estimates for a machine that has no history. benchmarks/timings.py writes them."""
+    measured_on = "cpu" if device in ("cpu", "sim") else "cuda"
+    return Path(__file__).with_name("timings") / f"{measured_on}.json"
 
 
 def means(seconds: Mapping[str, float], group_of: Callable[[str], str]) -> dict[str, float]:
@@ -37,6 +43,7 @@ class History:
     def __init__(self, device: str, level: str) -> None:
         # The full level gives the same test more inputs.
         self._path = cache_file(f"history-{device}{'-full' * (level == 'full')}.json")
+        self._shipped_path = shipped_times(device)
         self._load()
 
     def _load(self) -> None:
@@ -55,16 +62,20 @@ class History:
         if test_id in self.tests or test_id in self.skipped:
             return self.tests.get(test_id, 0.0)
         function, file = function_of(test_id), file_of(test_id)
-        if function in self._shipped["functions"]:
-            return float(self._shipped["functions"][function] * self._paces.get(file, 1.0))
+        if shipped := self._shipped_for(test_id):
+            return shipped * self._paces.get(file, 1.0)
         return self._means.get(function) or self._means.get(file, _UNKNOWN_TEST)
 
     def seconds_for_step(self, step: str) -> float:
         return float(self.steps.get(step, self._shipped["steps"].get(step, _UNKNOWN_STEP)))
 
+    def _shipped_for(self, test_id: str) -> float:
+        usual = self._shipped["functions"].get(function_of(test_id), 0.0)
+        return float(self._shipped["long_tests"].get(test_id, usual))
+
     @cached_property
     def _shipped(self) -> Any:
-        return json.loads(SHIPPED.read_bytes())
+        return json.loads(self._shipped_path.read_bytes())
 
     @cached_property
     def _means(self) -> dict[str, float]:
@@ -75,7 +86,7 @@ class History:
         """By shipped file: how many times as long its tests take here."""
         pairs = defaultdict(list)
         for test_id, seconds in self.tests.items():
-            if there := self._shipped["functions"].get(function_of(test_id)):
+            if there := self._shipped_for(test_id):
                 pairs[file_of(test_id)].append((seconds, there))
         return {
             file: sum(here for here, _ in each) / sum(there for _, there in each)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from torch_conform.results import fallbacks
 from torch_conform.results.records import Needs
+from torch_conform.runner.history import LONG_TEST
 from torch_conform.worker.protocol import PlannedTest, SourceFile
 
 # Below this, a file's tests stay together unless they prove slow: see `BatchJob.split_off`.
@@ -62,6 +63,7 @@ def parts_of(
         seconds = sum(map(seconds_for, group))
         turns = min(slots, len(group), int(seconds / _SECONDS_IN_A_PART))
         if turns > parts and seconds > _SLOW_TEST * len(group) and not demand.alone:
+            group.sort(key=lambda test: -max(seconds_for(test), LONG_TEST))
             # Dealt in turn, because the slowest are neighbours.
             yield from ((demand, group[first::turns]) for first in range(turns))
             continue
