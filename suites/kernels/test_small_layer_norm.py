@@ -171,6 +171,12 @@ class TestLayerNormConfigs(TestCase):
         for kernel in (tuned.forward, tuned.backward):
             self.assertIn((2, 300), [key[:2] for key in kernel.cache])
 
+    @COMPILED
+    def test_repeated_launches(self):
+        """They skip Triton's look-ups, and must still follow each tensor's place and layout."""
+        for layout in (Layout.CONTIGUOUS, Layout.CONTIGUOUS, Layout.OFFSET, Layout.OFFSET):
+            check(randn(2, 300), layout, layout, rows=None, tile=None)
+
 
 if __name__ == "__main__":
     run_tests()

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 from unittest import mock
 
@@ -11,7 +12,17 @@ def is_interpreted() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
 
 
-def autotuned(kernel: Any, configs: list[Any], key: list[str], **options: Any) -> Any:
+@cache
+def can_relaunch() -> bool:
+    """Whether a launch returns a compiled kernel that takes all its arguments, as from 3.3 on."""
+    import triton
+
+    return not (is_interpreted() or triton.__version__.startswith("3.2."))
+
+
+def autotuned(
+    kernel: Any, configs: list[Any], key: list[str], tuner: type | None = None, **options: Any
+) -> Any:
     """Does what `triton.autotune` does, which in Triton 3.2 forgets to pass `do_bench` on."""
     from triton.runtime import Autotuner
 
@@ -21,7 +32,7 @@ def autotuned(kernel: Any, configs: list[Any], key: list[str], **options: Any) -
         # 3.2's interpreter takes some of a config's own options for the kernel's arguments.
         ignored = getattr(interpreter, "RESERVED_KWS", [])
         ignored += configs[0].all_kwargs().keys() - configs[0].kwargs.keys() - {*ignored}
-    return Autotuner(kernel, kernel.arg_names, configs, key, None, None, **options)
+    return (tuner or Autotuner)(kernel, kernel.arg_names, configs, key, None, None, **options)
 
 
 @contextmanager

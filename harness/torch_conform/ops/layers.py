@@ -13,7 +13,7 @@ from torch_conform.calls import Call, UncheckableError, call, leaves, values
 from torch_conform.calls.values import Draw
 from torch_conform.ops.gradients import Results, gradients_of
 from torch_conform.ops.movement import SCATTERS
-from torch_conform.ops.properties import any_nan, Named, pooled
+from torch_conform.ops.properties import Named, any_nan, pooled
 from torch_conform.ops.reductions import no_empty_integers
 from torch_conform.ops.rounding import LENIENT, Arithmetic, underflow
 from torch_conform.ops.rules import EXACT, SELECTS, WIDE_INSIDE, Args, Kind, Rule

@@ -83,7 +83,7 @@ def _one_value_for_each_index(dims: int) -> Adjustment:
 
 
 def _overflowed(product: Callable[..., Tensor]) -> Callable[[Call, Tensor], Tensor | None]:
-    """A product by index is taken in its result, in any order, so the large factors may be first."""
+    """A product by index is taken in its result, in any order: the large factors may be first."""
 
     def also_right(call: Call, actual: Tensor) -> Tensor | None:
         if not actual.is_floating_point():

@@ -17,6 +17,7 @@ from torch_conform.kernels.layer_norm.configs import (
     RowConfig,
     TileConfig,
 )
+from torch_conform.kernels.relaunch import RelaunchingAutotuner
 from torch_conform.kernels.triton_versions import autotuned, is_interpreted
 
 WIDEST_ROW = 4096
@@ -53,7 +54,13 @@ def _without_spills(configs: list[Any], _: Any, COLUMNS: int, **__: Any) -> list
 
 
 def _autotuned(kernel: Any, configs: list[Any], **options: Any) -> Any:
-    return autotuned(kernel, configs, ["height", "width"], do_bench=_milliseconds, **options)
+    key = ["height", "width"]
+    return autotuned(kernel, configs, key, RelaunchingAutotuner, do_bench=_milliseconds, **options)
+
+
+def _power_of_2(least: int) -> int:
+    """Triton's own takes microseconds, which a small layer cannot spare."""
+    return 1 << max(least - 1, 0).bit_length()
 
 
 _BY_ROWS = [triton.Config({"ROWS": rows}, num_warps=warps) for rows, warps in ROW_CONFIGS]
@@ -109,7 +116,7 @@ class _LayerNorm(torch.autograd.Function):
         kernel[lambda chosen: (triton.cdiv(height, chosen["ROWS"]),)](
             *_with_layout(x),
             *(weight, bias, y, eps, height, width),
-            COLUMNS=triton.next_power_of_2(width),
+            COLUMNS=_power_of_2(width),
             **options,
         )
         ctx.save_for_backward(x, weight)
@@ -123,8 +130,8 @@ class _LayerNorm(torch.autograd.Function):
         eps, rows, tile = ctx.settings
         width = x.shape[-1]
         height = x.numel() // width
-        block = triton.next_power_of_2(max(height // _BLOCKS, min(height, _SHORTEST_BLOCK), 1))
-        blocks = triton.cdiv(height, block)
+        block = _power_of_2(max(height // _BLOCKS, min(height, _SHORTEST_BLOCK)))
+        blocks = -(-height // block)
         dx = x.new_empty(x.shape)
         partial_sums = x.new_empty((blocks, 2 * width), dtype=torch.float32)
         kernel, options = (backward.fn, _row_options(rows)) if rows else (backward, {})
@@ -133,7 +140,7 @@ class _LayerNorm(torch.autograd.Function):
             *_with_layout(dy),
             *(weight, dx, partial_sums, eps, height, width),
             BLOCK=block,
-            COLUMNS=triton.next_power_of_2(width),
+            COLUMNS=_power_of_2(width),
             **options,
         )
         dw, db = _total(partial_sums, tile).chunk(2)
@@ -146,7 +153,7 @@ def _total(partial_sums: Tensor, tile: TileConfig | None) -> Tensor:
     kernel, options = (add_partial_sums.fn, _tile_options(tile)) if tile else (add_partial_sums, {})
     kernel[lambda chosen: (triton.cdiv(width, chosen["COLUMNS"]),)](
         *(partial_sums, total, height, width, width),
-        BAND=triton.next_power_of_2(max(height, 1)),
+        BAND=_power_of_2(height),
         **options,
     )
     return total
