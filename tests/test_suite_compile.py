@@ -12,7 +12,7 @@ from triton.compiler.errors import CompilationError
 
 from torch_conform.compiler.graphs import drawn_program
 from torch_conform.execute.compiled import compile_options, refusals
-from torch_conform.ops.snippets import ROUNDED
+from torch_conform.ops.snippets import ROUNDED, Snippet
 from torch_conform.oracle.expected import Expected
 from torch_conform.oracle.judge import judge
 from torch_conform.oracle.verdict import Match, Mismatch
@@ -171,3 +171,23 @@ def test_a_refusal_of_tritons_names_its_cause():
     for error in (cause, elsewhere):
         with pytest.raises(OutcomeError, match=f"it: {cause.error_message}$"), refusals("inductor"):
             raise InductorError(error, None)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int64], ids=str)
+def test_a_named_program_is_the_same_for_every_seed_but_for_its_values(dtype):
+    def drawn(seed, name):
+        torch.manual_seed(seed)
+        return drawn_program(dtype, name=name)
+
+    first, second = drawn(1, "a"), drawn(2, "a")
+    assert str(first) == str(second) != str(drawn(1, "b"))
+    assert not all(map(torch.equal, first.tensors, second.tensors))
+    assert str(drawn(1, None)) != str(drawn(2, None))
+
+
+def test_a_product_that_is_fused_into_a_difference_may_leave_its_rounding_error():
+    x = torch.linspace(1, 2, 99)
+    cancels = Expected(ROUNDED, replace(Snippet("v = x * 0.3\nv - v").call(x=x), op=ROUNDED.name))
+    left = (x.double() * torch.tensor(0.3) - x * 0.3).float()
+    assert left.any() and isinstance(judge(cancels, {"the result": left}), Match)
+    assert isinstance(judge(cancels, {"the result": x * 3e-7}), Mismatch)

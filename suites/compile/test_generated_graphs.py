@@ -1,4 +1,8 @@
-"""Programs of 3 to 30 operators, drawn from the seed. `explore compile` draws more."""
+"""Generated programs of 3 to 30 operators. `explore compile` draws more.
+
+New programs keep finding defects that torch's own compiler has, which would fail any back end that
+builds on it. So the standard level's are the same for every seed, and only their values differ.
+"""
 
 import pytest
 from torch import bfloat16, float32, int32, int64
@@ -23,18 +27,20 @@ PLANNED = [
     pytest.param(
         dtype,
         backward,
-        id=f"{GRAPHS}-{dtype_name(dtype)}{'-backward' * backward}-{number}",
+        name if number < count else None,
+        id=name,
         marks=level("standard" if number < count else "full"),
     )
     for (dtype, backward), count in TESTS.items()
     for number in range(3 * count)
+    for name in [f"{GRAPHS}-{dtype_name(dtype)}{'-backward' * backward}-{number}"]
 ]
 
 
-@pytest.mark.parametrize(("dtype", "backward"), PLANNED)
-def test_generated(dtype, backward):
+@pytest.mark.parametrize(("dtype", "backward", "series"), PLANNED)
+def test_generated(dtype, backward, series):
     """Every output, every input and every gradient is compared whole."""
-    try_programs(PROGRAMS_IN_A_TEST, dtype, backward)
+    try_programs(PROGRAMS_IN_A_TEST, dtype, backward, series)
 
 
 if __name__ == "__main__":

@@ -12,13 +12,17 @@ from torch_conform.operators.shrinking import smallest_failing
 from torch_conform.ops.snippets import EXACT, ROUNDED
 
 
-def try_programs(count: int, dtype: torch.dtype, backward: bool) -> None:
-    """Runs a whole test. Each program is a graph of its own, as a user's would be."""
+def try_programs(count: int, dtype: torch.dtype, backward: bool, series: str | None = None) -> None:
+    """Runs a whole test. Each program is a graph of its own, as a user's would be.
+
+    series: a name that decides the programs, so that the seed decides only their values.
+    """
     __tracebackhide__ = True
     card = scorecard(ROUNDED if dtype.is_floating_point else EXACT, backward)
     with card.scoring():
-        for _ in range(count):
-            if expected := card.reference(_named(drawn_program(dtype, backward))):
+        for number in range(count):
+            program = drawn_program(dtype, backward, series and f"{series} {number}")
+            if expected := card.reference(_named(program)):
                 card.try_call(smallest_failing(card, expected, lambda c: map(_named, simpler(c))))
 
 

@@ -6,6 +6,7 @@ A program of floats branches only on values that no rounding has touched, so its
 
 import math
 import random
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
@@ -67,7 +68,7 @@ _OF_INTEGERS = (
     "{a} + torch.arange({a}.shape[-1], device={a}.device)",
 )
 _SIZES = (1, 2, 3, 4, 5, 7, 8, 16, 17, 33, 64)
-_MOST_ELEMENTS, _MOST_ATTEMPTS = 2**13, 600
+_MOST_ELEMENTS, _MOST_ATTEMPTS, _MOST_SHUFFLES = 2**13, 600, 8
 _LARGEST_FLOAT, _LARGEST_INTEGER = 100, 2**14  # so that no product of two overflows
 
 
@@ -104,6 +105,16 @@ class _Builder:
             self._values = values
             self._reshaped |= {name, fields["a"]} if kind is _RESHAPES else set()
             self._written |= {fields["t"]} if kind is _WRITES else set()
+
+    def shuffle_operands(self) -> None:
+        """Puts their values in another order, if one is found in which every value stays small."""
+        for _ in range(_MOST_SHUFFLES):
+            operands = {name: _shuffled(x) for name, x in self.operands.items()}
+            starts = ("\n".join(self.lines[: end + 1]) for end in range(len(self.lines)))
+            values = (x for start in starts for x in variables_after(start, operands).values())
+            if all(map(self._is_small, values)):
+                self.operands = operands
+                return
 
     def snippet(self) -> Snippet:
         """It returns each value that nothing reads or that is written to, and a few others."""
@@ -162,14 +173,29 @@ class _Builder:
         return values
 
 
+def _shuffled(x: Tensor) -> Tensor:
+    return x.detach().take(torch.randperm(x.numel()).view(x.shape)).requires_grad_(x.requires_grad)
+
+
 def _broadcasts(one: Tensor, other: Tensor) -> bool:
     pairs = zip(reversed(one.shape), reversed(other.shape), strict=False)
     return all(first == second or 1 in (first, second) for first, second in pairs)
 
 
 @reference_work
-def drawn_program(dtype: torch.dtype, backward: bool = False) -> Call:
-    """A call of a new program, from torch's random state."""
+def drawn_program(dtype: torch.dtype, backward: bool = False, name: str | None = None) -> Call:
+    """A call of a program, from torch's random state. With a name, only the values are from it."""
+    if name is None:
+        builder = _built(dtype, backward)
+    else:
+        with torch.random.fork_rng(devices=[], device_type="cpu"):
+            torch.default_generator.manual_seed(zlib.crc32(name.encode()))
+            builder = _built(dtype, backward)
+        builder.shuffle_operands()
+    return builder.snippet().call(**builder.operands)
+
+
+def _built(dtype: torch.dtype, backward: bool) -> _Builder:
     choices = random.Random(int(torch.randint(2**62, ())))
     while math.prod(shape := choices.choices(_SIZES, k=choices.randint(2, 4))) > _MOST_ELEMENTS / 4:
         pass
@@ -190,4 +216,4 @@ def drawn_program(dtype: torch.dtype, backward: bool = False) -> Call:
     for _ in range(_MOST_ATTEMPTS):
         if len(builder.lines) < length:
             builder.try_a_statement()
-    return builder.snippet().call(**operands)
+    return builder

@@ -127,7 +127,8 @@ def _function(ulps: int = 4, **facts: Any) -> Rule:
 
 
 def _adds(operator: Callable[..., Tensor]) -> Rule:
-    return _function(0, formula=scaling_last(operator), inherits=lambda _, errors: total(*errors))
+    rule = _function(0, formula=scaling_last(operator), inherits=lambda _, errors: total(*errors))
+    return replace(rule, is_addition=True)
 
 
 _PLAIN = {"correctly_rounded": True, "takes_host_scalars": True, "keeps_layout": True}

@@ -45,6 +45,7 @@ class Arithmetic:
     fused: bool = False  # no step may overflow that would not in the accumulator
     equal_terms: bool = False  # an operand is expanded, so a sum's roundings need not cancel
     unseen_steps: bool = False  # torch takes other steps when no probe is watching
+    contracts: bool = False  # a compiler may fuse a product into one sum that uses it
     rounded_operands: tuple[int, ...] = ()  # these may be rounded to `precision` first
     magnification: float = 2.0  # float64 cannot resolve its own errors, so they are made larger
 

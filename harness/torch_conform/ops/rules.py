@@ -47,6 +47,7 @@ class Rule:
     #: Its result jumps where its first operand passes a multiple of something, as a quotient does.
     steps: bool = False
     of_quotient: bool = False  # it makes a whole number of its two operands' quotient
+    is_addition: bool = False  # it adds or subtracts its two operands
     roundings: int = 1  # of a FUNCTION's result
     absolute_ulps: int = 0  # of 1: it is a difference of terms that large
     short_polynomial: bool = False  # a fast form is 1 minus a polynomial, as with `erf`

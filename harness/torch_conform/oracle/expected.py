@@ -129,6 +129,7 @@ class Expected:
             precision,
             leniency=0 if call.strains_precision else op.leniency,
             fused=op.fused,
+            contracts=op.is_snippet,
             equal_terms=call.gradient.is_expanded or any(0 in t.stride() for t in call.tensors),
             unseen_steps=op.unseen_complex_gradient and has_complex_gradient,
         )

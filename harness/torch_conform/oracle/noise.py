@@ -180,6 +180,9 @@ class Noise(TorchDispatchMode):
     def _function(self, func: Overload, rule: Rule, args: Args, kwargs: Arguments) -> Tensor:
         """The right result for the given operands, but for a few units in its last place."""
         result: Tensor = func(*(args if rule.steps else map(self._errors.moved, args)), **kwargs)
+        if rule.is_addition and self._arithmetic.contracts and _wide_tensors(args[:1]):
+            # A value and its copy have one error here. Of a fused product, only one is rounded.
+            self._errors.shift(result, size_of(args[0]) * (result == 0) * self._unit)
         if self._inside and not rule.ulps and result.dtype in WIDE:
             # In a formula, what needs no rounding gets none: it may be a threshold or an index.
             digits = max(self._arithmetic.precision, torch.float32, key=unit_roundoff)
