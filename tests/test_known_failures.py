@@ -101,6 +101,15 @@ def test_a_files_whole_path_is_said_to_match_no_test(tmp_path, capsys):
     assert "entry 1: matches no test" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize(
+    ("pattern", "is_stale"), [("*::test_gone", True), ("*::test_recorded[aten.histc-*]", False)]
+)
+def test_a_run_of_the_suites_cannot_speak_for_a_recording(tmp_path, capsys, pattern, is_stale):
+    (known := tmp_path / "known.toml").write_text(ENTRY.replace("*", pattern))
+    saved_run(tmp_path / "run", [result("a.py::test_x", "pass")], [known])
+    assert ("matches no test" in capsys.readouterr().out) is is_stale
+
+
 def test_a_dtype_may_have_torchs_other_name():
     known = known_files.parse('[supported]\ndtypes = ["float", "torch.half", "bf16"]', "known.toml")
     assert known.supported.dtypes == ("float32", "float16", "bfloat16")

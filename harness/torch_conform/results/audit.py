@@ -68,7 +68,7 @@ def _would_have_met(run: Run, pattern: str) -> bool:
     if _is_narrowed(run) or (not separator and pattern.endswith(".py")):
         return False
     if not run.header["arguments"]["targets"]:
-        return True
+        return "test_recorded[" not in pattern  # a recording is replayed only if it is named
     # A pattern may give the whole path of one of the run's files, or a roundabout one.
     spelt_otherwise = os.path.relpath(Path(run.header["directory"], file), run.header["directory"])
     return "*" not in file and (
