@@ -88,7 +88,8 @@ def test_a_damaged_history_is_an_empty_one(recorded, text):
 
 def test_the_shipped_times_are_of_files_that_exist_and_follow_this_machines_pace(recorded):
     functions = json.loads(history.shipped_times("npu").read_bytes())["functions"]
-    assert all((ROOT / name.partition("::")[0]).is_file() for name in functions)
+    on_the_host = json.loads(history.shipped_times("cpu").read_bytes())["functions"]
+    assert all((ROOT / name.partition("::")[0]).is_file() for name in functions | on_the_host)
     samples, tails = (f"{OPERATOR_FILE}::test_{kind}" for kind in ("samples", "tails"))
     recorded.tests = {f"{samples}[{n}]": 3 * functions[samples] for n in range(20)}
     assert recorded.seconds_for_test(f"{tails}[0]") == pytest.approx(3 * functions[tails])
