@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from torch_conform.calls import Call, Form, Placement, is_inexact, values
+from torch_conform.calls.seeds import seeded
 from torch_conform.calls.values import Draw, NoSuchCallError, Style
 from torch_conform.cases.dry_run import fits
 from torch_conform.cases.options import Slot, option_for, with_option
@@ -61,8 +62,7 @@ class Variation:
 
 def call_of(source: CallSource, variation: Variation) -> Call:
     """The same call for the same variation. Raises `NoSuchCallError` if it describes none."""
-    with torch.random.fork_rng(devices=[], device_type="cpu"):
-        torch.default_generator.manual_seed(variation.seed)
+    with seeded(variation.seed):
         call = _base_call(source, variation.base, variation.style, variation.sizes)
         if variation.shape is not None:
             call = _reshaped(call, variation.shape, variation.broadcasts)

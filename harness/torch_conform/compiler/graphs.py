@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from torch_conform.calls import Call
+from torch_conform.calls.seeds import seeded
 from torch_conform.calls.values import Draw
 from torch_conform.ops.snippets import Snippet, names_in, variables_after
 from torch_conform.oracle.isolation import reference_work
@@ -188,8 +189,7 @@ def drawn_program(dtype: torch.dtype, backward: bool = False, name: str | None =
     if name is None:
         builder = _built(dtype, backward)
     else:
-        with torch.random.fork_rng(devices=[], device_type="cpu"):
-            torch.default_generator.manual_seed(zlib.crc32(name.encode()))
+        with seeded(zlib.crc32(name.encode())):
             builder = _built(dtype, backward)
         builder.shuffle_operands()
     return builder.snippet().call(**builder.operands)

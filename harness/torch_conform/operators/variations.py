@@ -3,9 +3,8 @@
 import itertools
 from dataclasses import replace
 
-import torch
-
 from torch_conform.calls import Form, Placement
+from torch_conform.calls.seeds import seeded
 from torch_conform.calls.values import NoSuchCallError
 from torch_conform.cases.generated import Generator, Variation, call_of
 from torch_conform.execute.eager import has_form
@@ -42,8 +41,7 @@ def _reference(card: Scorecard, variation: Variation) -> Expected | None:
         call = call_of(card.source, variation)
     except NoSuchCallError:
         return None
-    with torch.random.fork_rng(devices=[], device_type="cpu"):
-        torch.default_generator.manual_seed(variation.seed + 1)  # for the incoming gradient
+    with seeded(variation.seed + 1):  # for the incoming gradient
         expected = card.reference(replace(call, is_guess=True))
     if expected and not has_form(expected, call.form):
         expected.call = replace(expected.call, form=Form.FUNCTION, outer=Placement.AS_GIVEN)

@@ -127,8 +127,8 @@ def _function(ulps: int = 4, **facts: Any) -> Rule:
 
 
 def _adds(operator: Callable[..., Tensor]) -> Rule:
-    rule = _function(0, formula=scaling_last(operator), inherits=lambda _, errors: total(*errors))
-    return replace(rule, is_addition=True)
+    formula = scaling_last(operator)
+    return _function(0, formula=formula, inherits=lambda _, each: total(*each), is_addition=True)
 
 
 _PLAIN = {"correctly_rounded": True, "takes_host_scalars": True, "keeps_layout": True}

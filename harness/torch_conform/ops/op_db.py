@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from torch_conform.calls import Call, call, fetch, is_inexact, leaves
+from torch_conform.calls.seeds import seeded
 from torch_conform.calls.values import Domain, Draw
 from torch_conform.device import settings
 from torch_conform.ops import direct
@@ -107,8 +108,7 @@ def samples(
 ) -> list[Call]:
     """At most `limit` of torch's own samples. The seed changes their values, not their choice."""
     own_seed = zlib.crc32(f"{seed} {op.name} {dtype}".encode())
-    with torch.random.fork_rng(devices=[], device_type="cpu"), settings.preserved([_PYTHON_RANDOM]):
-        torch.default_generator.manual_seed(own_seed)
+    with seeded(own_seed), settings.preserved([_PYTHON_RANDOM]):
         random.seed(own_seed)
         # On a machine with a GPU, some samples name it.
         every = [sample for sample in op.samples(dtype, backward) if not _names_cuda(sample)]
