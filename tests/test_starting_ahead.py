@@ -1,4 +1,4 @@
-"""The next files' workers start the device while one file runs."""
+"""Slow steps overlap: a device starts while another file runs, and a probe while one is listed."""
 
 import pytest
 
@@ -77,3 +77,45 @@ def test_a_crash_that_resets_the_card_fails_no_other_file(project):
             os.abort()
     """
     assert run_files(project, test).report["counts"] == {"pass": 3, "crash": 1}
+
+
+SLOW_PROBE = """
+    from pathlib import Path
+    from torch_conform import Adapter
+
+    class Mine(Adapter):
+        device_type = "cpu"
+        probes = {"compile": lambda device: Path("probed").touch()}
+"""
+NEEDS_A_COMPILER = """
+    from torch_conform import requires
+
+    @requires("compile")
+    def test_it(device):
+        assert device.type == "cpu"
+"""
+
+
+def test_a_slow_probe_does_not_wait_for_another_files_listing(project):
+    waits = """
+    import time
+    from pathlib import Path
+
+    deadline = time.monotonic() + 60
+    while not (was_probed := Path("probed").exists()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+    def test_it():
+        assert was_probed
+    """
+    project.write(mine=SLOW_PROBE, test_a=NEEDS_A_COMPILER, test_b=waits)
+    run = project.run(".", "-j2", "--reruns=0", device="mine.py")
+    assert run.report["counts"] == {"pass": 2}
+
+
+@pytest.mark.parametrize("option", ["--list", "--expect=never.toml"])
+def test_nothing_is_probed_for_tests_that_will_not_run(project, option):
+    project.write(mine=SLOW_PROBE, test_a=NEEDS_A_COMPILER)
+    project.write_file("never.toml", '[[known]]\npattern="test_it"\nstatus="skip"\nreason="hangs"')
+    assert "Device: " in project.command("run", "test_a.py", "--device=mine.py", option).output
+    assert not (project.folder / "probed").exists()

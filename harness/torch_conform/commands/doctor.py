@@ -9,8 +9,8 @@ from torch_conform.report.progress import say
 from torch_conform.results import known_files
 from torch_conform.results.text import first_line
 from torch_conform.runner import supervise
-from torch_conform.runner.controller import probe_capabilities
 from torch_conform.runner.machine import CardFault, Machine, Seat, Setup
+from torch_conform.runner.probes import Probes
 from torch_conform.runner.schedule import Scheduler
 from torch_conform.runner.stop import Stop
 
@@ -26,7 +26,7 @@ def main(arguments: argparse.Namespace) -> int:
         _describe(machine)
         bad_cards = _check_cards(machine)
         scheduler = Scheduler(machine, machine.default_jobs(), stop, say)
-        probed = probe_capabilities(machine, scheduler, machine.report.capabilities)
+        probed = Probes(machine, scheduler).find(machine.report.capabilities)
     broken = [name for name in machine.report.declared if probed[name]]
     say("\nCapabilities:")
     say(f"  present: {', '.join(name for name, why_not in probed.items() if not why_not)}")

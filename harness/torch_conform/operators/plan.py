@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import pytest
@@ -19,7 +20,7 @@ from torch_conform.ops.op_db import operators
 from torch_conform.ops.spec import OpSpec
 from torch_conform.options import LEVELS, Selection
 from torch_conform.results.subjects import GRAPHS
-from torch_conform.testing.collection import LEVEL_OF_INPUTS, SELECTION, named_dtype
+from torch_conform.testing.collection import IS_NEEDED, LEVEL_OF_INPUTS, SELECTION, named_dtype
 from torch_conform.testing.marks import level, requires
 
 # In float32 only, and backward only on samples.
@@ -83,9 +84,15 @@ def generate_tests(metafunc: pytest.Metafunc) -> None:
 
 def generate_for(ops: Iterable[OpSpec], metafunc: pytest.Metafunc) -> None:
     """Builds only what is selected, which at the smoke level is a few of many thousands."""
-    selection = metafunc.config.stash[SELECTION]
+    stash, test = metafunc.config.stash, metafunc.definition
+    # Then a case's id is not all of its name.
+    has_more = metafunc.cls or test.get_closest_marker("parametrize")
+
+    def is_needed(id: str, level: str) -> bool:
+        return bool(has_more) or stash[IS_NEEDED](f"{test.name}[{id}]", level)
+
     if scope := getattr(metafunc.function, "scope", None):
-        cases = list(_cases(ops, scope, selection))
+        cases = list(_cases(ops, scope, stash[SELECTION], is_needed))
         metafunc.parametrize("planned", cases or [NOTHING])
 
 
@@ -111,23 +118,28 @@ def id_of(op: OpSpec, dtype: torch.dtype, backward: bool) -> str:
     return f"{op.name}-{dtype_name(dtype)}{'-backward' * backward}"
 
 
-def _cases(ops: Iterable[OpSpec], scope: Scope, selection: Selection) -> Iterator[Any]:
+def _cases(
+    ops: Iterable[OpSpec], scope: Scope, selection: Selection, is_needed: Callable[[str, str], bool]
+) -> Iterator[Any]:
     dtypes = set(map(named_dtype, selection.dtypes))
     kernels = {name: callers_of(name) for name in selection.ops if name.startswith("aten::")}
     for op in ops:
-        own = [pytest.mark.conform_op(name) for name in {op.name, op.base_name}]
-        own += [requires(*op.needs)] if op.needs else []
         for dtype, backward, name in _variants(scope, op):
-            reached = (
-                kernel for kernel, callers in kernels.items() if (op.name, backward) in callers
-            )
-            marks = [*own, *map(pytest.mark.conform_op, reached)]
             name = max(name, scope.lowest, key=LEVELS.index)
-            if LEVELS.index(name) <= LEVELS.index(selection.level) and (
-                not dtypes or dtype in dtypes
+            if LEVELS.index(name) > LEVELS.index(selection.level) or (
+                dtypes and dtype not in dtypes
             ):
-                id = id_of(op, dtype, backward)
-                yield pytest.param((op, dtype, backward), marks=[*marks, level(name)], id=id)
+                continue
+            if is_needed(id := id_of(op, dtype, backward), name):
+                reached = (each for each in kernels if (op.name, backward) in kernels[each])
+                marks = _marks(op, name, *reached)
+                yield pytest.param((op, dtype, backward), marks=marks, id=id)
+
+
+@cache
+def _marks(op: OpSpec, level_name: str, *kernels: str) -> list[pytest.MarkDecorator]:
+    names = map(pytest.mark.conform_op, (*{op.name, op.base_name}, *kernels))
+    return [*names, *([requires(*op.needs)] if op.needs else []), level(level_name)]
 
 
 def _variants(scope: Scope, op: OpSpec) -> Iterator[tuple[torch.dtype, bool, str]]:

@@ -35,9 +35,13 @@ class FileRunner:
         self.site.start_ahead(self.file.source.id, protocol.Proceed(self.probed))
 
     def results(self, seat: Seat, queue: deque[PlannedTest]) -> Iterator[Result]:
-        task = protocol.OpenFile(self.file.source, self.filter, planning=False)
+        source, digest, only = self.file.source, self.file.digest, None
+        if source.shipped:  # a user's file is listed whole, since it may differ on each import
+            only = frozenset(test.name for test in queue.copy())
+            digest = protocol.digest_of(only)
+        task = protocol.OpenFile(source, self.filter, planning=False, only=only)
         proceed = protocol.Proceed(self.probed)
-        return self.site.stream(supervise.run_tests, seat, task, self.file.digest, proceed, queue)
+        return self.site.stream(supervise.run_tests, seat, task, digest, proceed, queue)
 
 
 @dataclass(frozen=True)

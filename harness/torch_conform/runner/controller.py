@@ -18,8 +18,9 @@ from torch_conform.results.subjects import DTYPES
 from torch_conform.results.text import counted
 from torch_conform.runner import budget, plan, rerun, supervise
 from torch_conform.runner.batch import BatchJob, FileRunner
-from torch_conform.runner.history import LISTING, LONG_TEST, PROBING, STARTING, History
+from torch_conform.runner.history import LISTING, LONG_TEST, STARTING, History
 from torch_conform.runner.machine import Machine, Seat, Site
+from torch_conform.runner.probes import Probes
 from torch_conform.runner.recorder import Recorder
 from torch_conform.runner.request import Request
 from torch_conform.runner.schedule import FunctionJob, Scheduler
@@ -38,26 +39,9 @@ def execute_run(
     with closing(_open_site(request, stop)) as site:
         controller = _Controller(request, journal, progress, site, stop, started)
         controller.record_device()
-        files = controller.list_tests()
+        files = controller.list_tests(will_run=not list_only)
         if not list_only:
             controller.run_tests(files)
-
-
-def probe_capabilities(
-    site: Site, scheduler: Scheduler, names: list[str], steps: dict[str, float] | None = None
-) -> dict[str, str | None]:
-    """Returns why each is missing, or None. `steps` gets the seconds that each group took."""
-    found: dict[str, str | None] = {}
-
-    def probe(group: str, seat: Seat) -> None:
-        started, members = time.monotonic(), [n for n in names if plan.probe_group(n) == group]
-        found.update(site.stream(supervise.probe, seat, members))
-        if steps is not None:
-            steps[PROBING.format(group)] = time.monotonic() - started
-
-    groups = sorted(set(map(plan.probe_group, names)), key=lambda group: (not group, group))
-    scheduler.run(FunctionJob(partial(probe, group)) for group in groups)
-    return {name: found[name] for name in names}
 
 
 def _open_site(request: Request, stop: Stop) -> Site:
@@ -87,6 +71,7 @@ class _Controller:
         self._recorder = Recorder(journal, progress)
         slots = request.jobs or site.default_jobs()
         self._scheduler = Scheduler(site, slots, stop, self._recorder.note)
+        self._probes = Probes(site, self._scheduler)
         self._history = History(site.report.identity["name"], request.filter.selection.level)
         #: The seconds that the runner's own steps took.
         self._steps: dict[str, float] = {}
@@ -105,7 +90,7 @@ class _Controller:
         for text in (*site.notes, *known.notes, *known.of_other_devices(identity["name"])):
             self._recorder.note(text)
 
-    def list_tests(self) -> list[plan.ListedFile]:
+    def list_tests(self, will_run: bool) -> list[plan.ListedFile]:
         """Each file with those of its tests that are planned, and have no result yet."""
         listed: dict[str, tuple[plan.ListedFile, protocol.Listing]] = {}
         # A budget's plan needs every file's tests. Any other is recorded file by file.
@@ -120,6 +105,8 @@ class _Controller:
             listed[file.id] = plan.ListedFile(file, tests, listing.digest, seconds), listing
             if not needs_all:
                 self._record_plan(*listed[file.id])
+                if will_run:
+                    self._start_slow_probes(listed[file.id][0])
 
         self._steps[STARTING] = time.monotonic() - self._started
         files = [file for file in self._request.files if not self._is_done(file.id)]
@@ -130,6 +117,16 @@ class _Controller:
         if needs_all:
             self._record_the_budgets_plan([listed[file.id] for file in files])
         return [self._left_to_run(listed[file.id][0]) for file in files]
+
+    def _start_slow_probes(self, file: plan.ListedFile) -> None:
+        """They need not wait until every file is listed."""
+        groups = {
+            group
+            for test in self._left_to_run(file).tests
+            for group in map(plan.probe_group, test.needs.capabilities)
+            if group and not self._excuse(file, test)
+        }
+        self._probes.start(groups)
 
     def _listing(self, file: protocol.SourceFile, seat: Seat) -> protocol.Listing:
         if why := self._run.expectations.why_not_run(file.id):
@@ -220,14 +217,15 @@ class _Controller:
         """Skips the tests that the known failures say not to run, and returns the rest."""
         left = []
         for test in file.tests:
-            test_id = f"{file.source.id}::{test.name}"
-            if why := self._run.expectations.why_not_run(
-                test_id, test.ops, test.needs.capabilities
-            ):
-                self._recorder.record(Result(test_id, Status.SKIP, why))
+            if why := self._excuse(file, test):
+                self._recorder.record(Result(f"{file.source.id}::{test.name}", Status.SKIP, why))
             else:
                 left.append(test)
         return replace(file, tests=left)
+
+    def _excuse(self, file: plan.ListedFile, test: protocol.PlannedTest) -> str:
+        test_id = f"{file.source.id}::{test.name}"
+        return self._run.expectations.why_not_run(test_id, test.ops, test.needs.capabilities)
 
     def _broken_foundations(self) -> list[str]:
         return [
@@ -265,7 +263,8 @@ class _Controller:
         wanted |= {*DTYPES} if report.fallback_wording else set()
         wanted |= {fallbacks.VISIBLE} if self._request.filter.selection.no_fallback else set()
         names = [name for name in report.capabilities if name in wanted]
-        probed = probe_capabilities(self._site, self._scheduler, names, self._steps)
+        probed = self._probes.find(names)
+        self._steps |= self._probes.steps
         known = self._run.circumstances.get("capabilities", {})
         found = {name: why_not or True for name, why_not in probed.items()}
         self._journal.add("circumstances", circumstances={"capabilities": known | found})

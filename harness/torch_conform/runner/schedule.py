@@ -80,6 +80,12 @@ class Scheduler:
                     self._stop.because(error)
         self._stop.check()
 
+    def add(self, jobs: Iterable[Job]) -> None:
+        """For a running job to call. These are the next to start, and `run` waits for them too."""
+        with self._changed:
+            self._waiting[:0] = jobs
+            self._changed.notify_all()
+
     def _fill_slot(self) -> None:
         try:
             while job := self._next_job():

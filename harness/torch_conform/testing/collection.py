@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Set
 from dataclasses import replace
 from functools import partial
 from importlib import import_module
@@ -27,6 +27,8 @@ from torch_conform.testing.upstream.generation import LeftOut
 SELECTION = pytest.StashKey[Selection]()
 #: The level that was asked for, which decides a test's inputs even where every level is listed.
 LEVEL_OF_INPUTS = pytest.StashKey[str]()
+#: Whether a case of that name and level can be run, and so is worth building.
+IS_NEEDED = pytest.StashKey[Callable[[str, str], bool]]()
 
 
 class Refused(pytest.Item):
@@ -44,15 +46,27 @@ class Refused(pytest.Item):
 
 
 class Collection:
-    def __init__(self, selection: Selection, every_level: bool = False) -> None:
+    def __init__(self, selection: Selection, named: Set[str], only: Set[str] | None) -> None:
+        """named: what was asked for by name, and so runs whatever its level.
+
+        only: all that this process will run, if that is known.
+        """
         self._level = selection.level
-        self._selection = replace(selection, level=LEVELS[-1]) if every_level else selection
+        self._named, self._only = named, only
+        self._selection = replace(selection, level=LEVELS[-1]) if named else selection
         self._dtypes = {named_dtype(name) for name in selection.dtypes}
 
     def pytest_configure(self, config: pytest.Config) -> None:
         config.stash[SELECTION], config.stash[LEVEL_OF_INPUTS] = self._selection, self._level
+        config.stash[IS_NEEDED] = self._is_needed
         for name, meaning in MARKS.items():
             config.addinivalue_line("markers", f"{name}: {meaning}")
+
+    def _is_needed(self, name: str, level: str) -> bool:
+        if self._only is not None:
+            return name in self._only
+        is_named = name in self._named or name.partition("[")[0] in self._named
+        return is_named or LEVELS.index(level) <= LEVELS.index(self._level)
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> Any:
         if file_path.suffix == CALLS_SUFFIX and parent.session.isinitpath(file_path):

@@ -41,12 +41,13 @@ class DevicePlugin:
         self,
         target: Target,
         selection: Selection,
-        every_level: bool = False,
         files: Set[Path] = frozenset(),
+        named: Set[str] = frozenset(),
+        only: Set[str] | None = None,
     ) -> None:
         self._target = target
         self._selection = selection
-        self._collection = Collection(selection, every_level)
+        self._collection = Collection(selection, named, only)
         self._empty_bodies = EmptyBodies()
         self._guard = StateGuard(target)
         self._watched: set[pytest.Item | pytest.Class] = set()

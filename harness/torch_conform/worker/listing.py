@@ -91,6 +91,8 @@ class Lister:
             name = _name_of(item)
             seen[name] += 1
             named[f"{name}#{seen[name]}" if seen[name] > 1 else name] = item
+        if self._task.only is not None:
+            return {name: item for name, item in named.items() if name in self._task.only}
         asked = dict.fromkeys(on_device(name, self._device_type) for name in self._task.file.names)
         if not asked:
             return named

@@ -83,6 +83,8 @@ class OpenFile:
     filter: Filter
     #: While planning, the device is left untouched and the listing has the tests in it.
     planning: bool
+    #: If given, the worker will run no others, so it lists only these and need build no more.
+    only: frozenset[str] | None = None
 
 
 Task = Detect | Survey | Probe | OpenFile

@@ -49,8 +49,7 @@ class Session:
         selection = task.filter.selection
         selection = replace(selection, as_cuda=selection.as_cuda and not task.file.shipped)
         files = {Path(name).absolute() for name in task.filter.whole_files}
-        # A test that is asked for by its whole id runs, whatever its level.
-        self._plugin = DevicePlugin(target, selection, bool(task.file.names), files)
+        self._plugin = DevicePlugin(target, selection, files, {*task.file.names}, task.only)
         self._lister = Lister(task, target.adapter.device_type)
         self._pid = os.getpid()
         self._earlier_modules = list(sys.modules)
