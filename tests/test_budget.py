@@ -78,6 +78,16 @@ def test_a_slow_probe_is_paid_for(recorded):
     assert all("backward" in each for each in chosen(recorded, 20, needs=needs))
 
 
+def test_with_workers_to_spare_a_slow_probe_costs_only_what_the_listing_does_not_hide(recorded):
+    needs = dict.fromkeys(NAMES, Needs(capabilities=("compile",)))
+    recorded.steps[history.LISTING.format(OPERATOR_FILE)] = 10
+    planned = {}
+    for seconds in (0, 10, 15):
+        recorded.steps[history.PROBING.format("compile")] = seconds
+        planned[seconds] = len(chosen(recorded, 30, workers=8, needs=needs))
+    assert planned[0] == planned[10] == planned[15] + 5 * 8
+
+
 @pytest.mark.parametrize("text", ["", "[]", '{"tests": {"a": "b"}}', '{"tests": {"a": NaN}}'])
 def test_a_damaged_history_is_an_empty_one(recorded, text):
     path = cache_file("history-npu.json")

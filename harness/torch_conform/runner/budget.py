@@ -14,7 +14,7 @@ from functools import cache
 
 from torch_conform.locations import CALLS_SUFFIX, RECORDINGS
 from torch_conform.results import recordings
-from torch_conform.results.records import file_of, function_of
+from torch_conform.results.records import Needs, file_of, function_of
 from torch_conform.results.subjects import dtype_of, operators_for, subject_of
 from torch_conform.results.text import counted
 from torch_conform.runner import plan
@@ -28,6 +28,7 @@ _LEAST_SHARE_FOR_TESTS = 0.25
 # No test may take more than this share of the time, since the others would end long before it.
 _LONGEST_SHARE = 0.5
 _TIMES_FOR_A_MODELS_OPERATOR = 16
+_WORKERS_TO_SPARE = 8
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,19 @@ class _Candidate:
     is_a_must: bool
 
 
+def probes_ahead(workers: int) -> bool:
+    """Whether the slow probes run beside the listing, though the plan may not need them."""
+    return workers >= _WORKERS_TO_SPARE
+
+
 def choose(
     files: Sequence[plan.ListedFile], seconds: float, history: History, workers: int, cards: int
 ) -> Choice:
     """The same files, history and workers always give the same choice."""
     listing = [history.seconds_for_step(LISTING.format(file.source.id)) for file in files]
+    if probes_ahead(workers):
+        needs = {test.needs for file in files for test in file.tests}
+        listing += map(history.seconds_for_step, set().union(*map(_slow_probes, needs)))
     before = history.seconds_for_step(STARTING) + max(sum(listing) / workers, *listing, 0)
     before += history.seconds_for_step(PROBING.format(""))
     for_tests = max(seconds - before, _LEAST_SHARE_FOR_TESTS * seconds)
@@ -121,8 +130,7 @@ def _candidates(
     for test in file.tests:
         test_id = f"{name}::{test.name}"
         is_skipped = test_id in history.skipped or test.needs.cards > cards
-        probes = {PROBING.format(plan.probe_group(each)) for each in test.needs.capabilities}
-        probes.discard(PROBING.format(""))
+        probes = () if probes_ahead(workers) else _slow_probes(test.needs)
         yield _Candidate(
             test_id,
             (0 if is_skipped else history.seconds_for_test(test_id)) + _SECONDS_ROUND_A_TEST,
@@ -135,6 +143,11 @@ def _candidates(
             () if is_skipped else tuple(_features(test_id, test)),
             is_a_must=test.needs.foundation or test_id in history.failed,
         )
+
+
+def _slow_probes(needs: Needs) -> set[str]:
+    """As steps of the run."""
+    return set(map(PROBING.format, filter(None, map(plan.probe_group, needs.capabilities))))
 
 
 def _features(test_id: str, test: PlannedTest) -> Iterator[tuple[Hashable, float]]:

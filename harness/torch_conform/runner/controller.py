@@ -102,11 +102,12 @@ class _Controller:
             seconds = self._steps[LISTING.format(file.id)] = time.monotonic() - started
             shard = self._request.shard
             tests = [t for t in listing.tests if plan.in_shard(f"{file.id}::{t.name}", shard)]
-            listed[file.id] = plan.ListedFile(file, tests, listing.digest, seconds), listing
+            whole = plan.ListedFile(file, tests, listing.digest, seconds)
+            listed[file.id] = whole, listing
             if not needs_all:
-                self._record_plan(*listed[file.id])
-                if will_run:
-                    self._start_slow_probes(listed[file.id][0])
+                self._record_plan(whole, listing)
+            if will_run and (not needs_all or budget.probes_ahead(self._scheduler.slots)):
+                self._start_slow_probes(whole)
 
         self._steps[STARTING] = time.monotonic() - self._started
         files = [file for file in self._request.files if not self._is_done(file.id)]
@@ -122,7 +123,7 @@ class _Controller:
         """They need not wait until every file is listed."""
         groups = {
             group
-            for test in self._left_to_run(file).tests
+            for test in file.tests
             for group in map(plan.probe_group, test.needs.capabilities)
             if group and not self._excuse(file, test)
         }
