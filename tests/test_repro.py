@@ -9,6 +9,7 @@ import torch
 from runs import command, result, saved_run
 
 from torch_conform.repro.source import NoScriptError, literal, tensor_source
+from torch_conform.repro.subprocesses import GARBLED, ScriptRunner
 
 # The fault, the test that it fails, and what the shrunk script must say.
 CASES = {
@@ -110,3 +111,11 @@ def test_a_tensor_is_written_exactly(size, dtype):
 def test_what_cannot_be_written_is_refused():
     with pytest.raises(NoScriptError):
         literal([object()])
+
+
+def test_a_process_that_garbles_its_answer_shows_no_failure(monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_COMPILE_THREADS", "1")  # the runner sets it
+    runner = ScriptRunner(["import torch"], may_fork=False)
+    garbles = "torch.save = lambda _, file: file.write(b'junk')"
+    assert runner.run([garbles], ["1"]) is GARBLED
+    assert runner.run([], ["1"]).values == [1]

@@ -24,7 +24,7 @@ from torch_conform.repro.compiled_source import backend_source
 from torch_conform.repro.draft import ONES, Aspect, Draft
 from torch_conform.repro.program import Program
 from torch_conform.repro.source import NoScriptError
-from torch_conform.repro.subprocesses import ScriptRunner
+from torch_conform.repro.subprocesses import GARBLED, ScriptRunner
 from torch_conform.results import subjects
 from torch_conform.results.signature import signature_of
 
@@ -139,6 +139,8 @@ def _attempt(runner: ScriptRunner, draft: Draft, tried: set[int] | None = None) 
         tried.add(text)
     expressions = [observation.expression for observation in program.observations]
     observed = runner.run(program.lines, expressions)
+    if observed is GARBLED:
+        return None
     if observed.symptom:
         # What the CPU refuses too is a mistake in the draft.
         is_the_cpus = not (op.has_formula or draft.backend)  # else the reference has accepted it

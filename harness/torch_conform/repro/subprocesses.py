@@ -27,6 +27,10 @@ class ScriptResult:
     values: list[Tensor] = field(default_factory=list)
 
 
+#: Of a process whose own memory a kernel has overwritten. No script can be relied on to show that.
+GARBLED = ScriptResult("sends back what cannot be read")
+
+
 class ScriptRunner:
     """Runs each script in a new process, after the same preamble."""
 
@@ -48,7 +52,7 @@ class ScriptRunner:
         writer.close()
         try:
             if reader.poll(_SECONDS_TO_START) and reader.recv() and reader.poll(self.seconds):
-                return ScriptResult(*torch.load(io.BytesIO(reader.recv_bytes())))
+                return _loaded(reader.recv_bytes())
             return ScriptResult("hangs")
         except EOFError:
             return ScriptResult("crashes")
@@ -56,6 +60,13 @@ class ScriptRunner:
             process.kill()
             process.join()
             reader.close()
+
+
+def _loaded(saved: bytes) -> ScriptResult:
+    try:
+        return ScriptResult(*torch.load(io.BytesIO(saved)))
+    except Exception:
+        return GARBLED
 
 
 def _observe(writer: Connection, preamble: str, body: str, expressions: Sequence[str]) -> None:
