@@ -278,6 +278,20 @@ def test_probes_leave_a_long_16_bit_product_a_bound_of_its_own_size():
         assert 0.1 < x.prod() < 10
 
 
+def test_a_sum_of_mostly_equal_terms_may_drift_but_one_of_different_terms_may_not():
+    def softmax(x):
+        weights = (x - x.max()).exp()
+        return weights / one_by_one(weights)
+
+    # After the first, each term is 0.45 of the sum's last place, and so is lost.
+    equal = torch.tensor([0.0, *[math.log(0.45 * 2**-23)] * 4000])
+    assert accepts(softmax(equal), lambda x: x.softmax(0), equal)
+    different = equal + randn(0, 4001) * 3
+    drift = softmax(equal)[0] / equal.double().softmax(0)[0]
+    assert not accepts(different.softmax(0) * drift.float(), lambda x: x.softmax(0), different)
+    assert not accepts(softmax(equal) * drift.float() ** 4, lambda x: x.softmax(0), equal)
+
+
 def test_leniency_never_narrows_a_bound():
     x = randn(0, 65603).bfloat16()
 

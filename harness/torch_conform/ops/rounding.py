@@ -44,6 +44,7 @@ class Arithmetic:
     leniency: float = 0
     fused: bool = False  # no step may overflow that would not in the accumulator
     equal_terms: bool = False  # an operand is expanded, so a sum's roundings need not cancel
+    repeats: float = 0  # so many of a sum's terms are equal, though it may have larger ones
     unseen_steps: bool = False  # torch takes other steps when no probe is watching
     contracts: bool = False  # a compiler may fuse a product into one sum that uses it
     rounded_operands: tuple[int, ...] = ()  # these may be rounded to `precision` first

@@ -86,6 +86,8 @@ class Noise(TorchDispatchMode):
         self._errors = RandomErrors(seed, arithmetic)
         self._lean = lean
         self._inside: list[OpSpec] = []
+        #: The most equal terms in any kernel's sum. Only a run that just rounds can count them.
+        self.repeats = 0.0
 
     @property
     def may_give_nan(self) -> bool:
@@ -135,6 +137,8 @@ class Noise(TorchDispatchMode):
             return self._other_branch(func, rule, args, kwargs)
         if not self._seed:
             result = func(*args, **kwargs)
+            if self._seed == 0 and not rule.pointwise:
+                self.repeats = max(self.repeats, _repeats(rule, args, result))
             for tensor in _wide_tensors(result) if self._seed == 0 else ():
                 parts = torch.view_as_real(tensor) if tensor.is_complex() else tensor
                 parts.copy_(parts.to(self._range()))
@@ -207,7 +211,9 @@ class Noise(TorchDispatchMode):
     def _growth(self, rule: Rule, terms: float) -> float:
         """How an error grows with the terms. Equal ones, and factors near 1, round the same way."""
         is_biased = self._arithmetic.equal_terms or rule.kind is Kind.PRODUCT
-        return max(math.sqrt(terms), terms / 8 * is_biased)
+        # Beside a larger term, each repeat may lose half of the sum's last place.
+        repeats = min(terms, self._arithmetic.repeats)
+        return max(math.sqrt(terms), terms / 8 * is_biased, repeats / 4)
 
     def _stable(self, func: Overload, rule: Rule, args: Args, kwargs: Arguments) -> Any:
         """Nearly the right result, for nearly the given operands."""
@@ -294,3 +300,15 @@ def _terms(rule: Rule, args: Args, outputs: list[Tensor]) -> float:
     sizes = [size for tensor in (*inputs, *outputs) for size in tensor.shape]
     sizes += [rule.sweeps * min(tensor.shape[-2:]) ** 2 for tensor in inputs if tensor.dim() > 1]
     return max([shrinkage, *sizes])
+
+
+def _repeats(rule: Rule, args: Args, result: Any) -> float:
+    """How many of a sum's terms are equal, going by the commonest value of each operand."""
+    shares = []
+    for operand in _wide_tensors(args):
+        if operand.numel() > 1 and operand.layout is torch.strided and not operand.is_complex():
+            # Adding a zero rounds nothing. In a softmax, -inf gives one.
+            counts = operand.isfinite() & ((operand != 0) | (rule.kind is not Kind.SUM))
+            each = operand[counts].unique(return_counts=True)[1]
+            shares.append(int(each.max()) / operand.numel() if len(each) else 0)
+    return min(shares) * _terms(rule, args, _wide_tensors(result)) if shares else 0

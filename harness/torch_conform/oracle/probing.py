@@ -157,6 +157,8 @@ class Estimate:
         undisturbed = self._by_formula if by_formula else self.values
         seed = 0 if self._probes in _JUST_ROUND else self._probes
         disturbed = self._run(noise := Noise(self._arithmetic, seed, by_formula))
+        if noise.repeats > self._arithmetic.repeats:
+            self._arithmetic = replace(self._arithmetic, repeats=noise.repeats)
         for label in disturbed.keys() & undisturbed.keys() & self.values.keys():
             moved, start = disturbed[label], undisturbed[label]
             if not moved.shape == start.shape == self.values[label].shape:
