@@ -3,6 +3,7 @@
 import json
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -111,6 +112,22 @@ def test_a_card_has_other_estimates_than_the_host_and_knows_its_long_tests(recor
     assert cpu.seconds_for_test(test) == sim.seconds_for_test(test) < npu.seconds_for_test(test)
     long_tests = json.loads(history.shipped_times("npu").read_bytes())["long_tests"]
     assert min(map(npu.seconds_for_test, long_tests)) > history.LONG_TEST
+
+
+def test_a_files_warm_up_is_what_its_first_test_took_beyond_the_like_of_it(recorded, tmp_path):
+    def warm_up(**seconds):
+        results = [
+            replace(result(name.replace("_", "[") + "]"), seconds=s) for name, s in seconds.items()
+        ]
+        run = outcome_of(saved_run(tmp_path / "-".join(seconds), results)).run
+        recorded.save(run, {}, with_times=True)
+        return recorded.seconds_for_step(history.WARMING.format(OPERATOR_FILE))
+
+    assert warm_up(samples_a=3.5, samples_b=0.5, samples_c=0.5, tails_a=9) == 3
+    assert warm_up(samples_b=0.25, samples_c=0.5, samples_d=0.5) == 0
+    assert warm_up(tails_a=2, samples_a=9) == 2
+    # The longest tests start first, and their time is their own.
+    assert warm_up(samples_e=90, samples_f=1, samples_g=1) == history.LONGEST_WARM_UP
 
 
 def test_a_budgets_run_does_not_speak_for_the_tests_that_it_left_out(tmp_path):

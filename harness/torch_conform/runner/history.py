@@ -2,21 +2,23 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 from torch_conform.locations import cache_file
 from torch_conform.report.files import replace_file
-from torch_conform.results.records import FAILURES, Status, file_of, function_of
+from torch_conform.results.records import FAILURES, Result, Status, file_of, function_of
 from torch_conform.results.run import Run
 
 #: A test of this many seconds starts first, since it cannot be shared out at the end.
 LONG_TEST = 10.0
+#: So a process's first test may be slow by itself. No more than this of it counts as a warm-up.
+LONGEST_WARM_UP = 5.0
 #: The names of the runner's own steps. A process's first test also pays for what is loaded lazily.
 STARTING, LISTING, PROBING, WARMING = "start", "list {}", "probe {}", "warm up {}"
 _UNKNOWN_TEST, _UNKNOWN_STEP = 0.1, 0.2
@@ -104,8 +106,7 @@ class History:
             self.skipped = self.skipped.difference(run.results) | skipped
             older = {k: v for k, v in self.tests.items() if k not in run.results}
             self.tests = {r.id: r.seconds for r in results if r.id not in skipped} | older
-            firsts = {file_of(r.id): r.seconds for r in reversed(results) if r.id not in skipped}
-            self.steps |= {WARMING.format(file): each for file, each in firsts.items()} | {**steps}
+            self.steps |= _warm_ups([r for r in results if r.id not in skipped]) | {**steps}
         saved = {
             "tests": dict(_within_the_limit(self.tests.items())),
             "steps": self.steps,
@@ -115,6 +116,18 @@ class History:
         with suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             replace_file(self._path, [json.dumps(saved)])
+
+
+def _warm_ups(results: Sequence[Result]) -> dict[str, float]:
+    """As steps: how much longer each file's first test took than the others of its function."""
+    by_function = defaultdict(list)
+    for result in results:
+        by_function[function_of(result.id)].append(result.seconds)
+    steps: dict[str, float] = {}
+    for function, (first, *later) in by_function.items():
+        extra = max(0.0, first - median(later or [0.0]))
+        steps.setdefault(WARMING.format(file_of(function)), min(extra, LONGEST_WARM_UP))
+    return steps
 
 
 def _within_the_limit(items: Iterable[Any]) -> list[Any]:
