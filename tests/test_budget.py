@@ -11,7 +11,7 @@ from runs import outcome_of, result, saved_run
 
 from torch_conform.locations import ROOT, cache_file
 from torch_conform.report.acceptance import Patterns
-from torch_conform.results.records import Needs
+from torch_conform.results.records import Needs, file_of
 from torch_conform.results.subjects import OPERATOR_FILE, subject_of
 from torch_conform.runner import budget, history
 from torch_conform.runner.plan import ListedFile
@@ -70,6 +70,17 @@ def test_an_operator_that_models_call_is_tested_deeper(recorded):
     recorded.tests = {f"{OPERATOR_FILE}::{name}": 1.0 for name in names}
     tests = Counter(subject_of(id).op for id in budget.choose([file], 50, recorded, 1, 1).ids)
     assert tests.pop("addmm") > 2 >= max(tests.values())
+
+
+def test_a_file_of_quick_tests_leaves_time_for_one_of_slow_tests(recorded):
+    files = []
+    for name, count, seconds in (("quick.py", 2000, 0.1), ("slow.py", 20, 2.0)):
+        tests = [PlannedTest(f"test_{n}", Needs()) for n in range(count)]
+        files.append(ListedFile(SourceFile(name, Path(), Path()), tests, "", 0))
+        recorded.tests |= {f"{name}::{test.name}": seconds for test in tests}
+    planned = Counter(map(file_of, budget.choose(files, 100, recorded, 1, 1).ids))
+    assert planned["quick.py"] > 700
+    assert 4 <= planned["slow.py"] <= 10
 
 
 def test_a_slow_probe_is_paid_for(recorded):

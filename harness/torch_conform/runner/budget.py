@@ -1,21 +1,23 @@
 """`--budget`: chooses the most valuable tests that fit in a given time.
 
 A test is worth what it adds to those chosen before it: an operator, a direction, a kind of input
-or a dtype that they lack. It is worth more if real models call its operator. The plan takes the
-most worth for each second, until the time is spent.
+or a dtype that they lack. It is worth more if real models call its operator, and less the more time
+its file has had, since each file finds faults of its own. The plan takes the most worth for each
+second, until the time is spent.
 """
 
 import heapq
 import zlib
-from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Container, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from operator import itemgetter
 
 from torch_conform.locations import CALLS_SUFFIX, RECORDINGS
 from torch_conform.results import recordings
 from torch_conform.results.records import Needs, file_of, function_of
-from torch_conform.results.subjects import dtype_of, operators_for, subject_of
+from torch_conform.results.subjects import OPERATOR_FILE, dtype_of, operators_for, subject_of
 from torch_conform.results.text import counted
 from torch_conform.runner import plan
 from torch_conform.runner.history import LISTING, PROBING, STARTING, WARMING, History
@@ -27,8 +29,14 @@ _SECONDS_FOR_A_PROCESS = 0.1
 _LEAST_SHARE_FOR_TESTS = 0.25
 # No test may take more than this share of the time, since the others would end long before it.
 _LONGEST_SHARE = 0.5
+# A file that has had this share of the time counts as one repeat of each of its tests.
+_USUAL_SHARE = 0.1
+_SHARES = {OPERATOR_FILE: 0.5}  # it has nearly all of a port's kernels
 _TIMES_FOR_A_MODELS_OPERATOR = 16
 _WORKERS_TO_SPARE = 8
+
+#: The lowest is planned first.
+_Rank = tuple[bool, float, int]
 
 
 @dataclass(frozen=True)
@@ -85,38 +93,62 @@ def _most_valuable(
     candidates: Sequence[_Candidate], seconds: float, workers: int
 ) -> tuple[set[str], float]:
     """The ids, and the seconds of one worker that they take."""
-    covered: Counter[Hashable] = Counter()
+    by_file = defaultdict(list)
+    for candidate in candidates:
+        by_file[file_of(candidate.id)].append(candidate)
     paid: set[str] = set()
     chosen: set[str] = set()
     spent = 0.0
-
-    def rank(candidate: _Candidate) -> tuple[bool, float]:
-        worth = sum(each / (1 + covered[name]) ** 2 for name, each in candidate.features)
-        return not candidate.is_a_must, -worth / (candidate.seconds * candidate.workers)
-
-    # The hash breaks ties evenly. The order of the ids would favour the start of the alphabet.
-    queue = [(rank(c), zlib.crc32(c.id.encode()), index) for index, c in enumerate(candidates)]
-    heapq.heapify(queue)
-    while queue:
-        _, tie, index = heapq.heappop(queue)
-        candidate = candidates[index]
+    # Under a compiler, say, an operator is another kernel. So each file counts its own repeats.
+    offers = [
+        _best_first(each, chosen, _SHARES.get(file, _USUAL_SHARE) * seconds * workers)
+        for file, each in by_file.items()
+    ]
+    for _, candidate in heapq.merge(*offers, key=itemgetter(0)):
         unpaid = {name: cost for name, cost in candidate.overheads if name not in paid}
         cost = candidate.seconds * candidate.workers + sum(unpaid.values())
         is_too_long = candidate.seconds > _LONGEST_SHARE * seconds and workers > 1
-        if spent + cost > seconds * workers or is_too_long:
-            continue
-        # A test's worth only falls, so one that still leads the queue is the best.
-        if queue and (now := rank(candidate)) > queue[0][0]:
-            heapq.heappush(queue, (now, tie, index))
-            continue
-        chosen.add(candidate.id)
-        covered.update(name for name, _ in candidate.features)
-        paid.update(unpaid)
-        spent += cost
+        if spent + cost <= seconds * workers and not is_too_long:
+            chosen.add(candidate.id)
+            paid.update(unpaid)
+            spent += cost
     if candidates and not chosen:  # a run of no tests would say nothing
         quickest = min(candidates, key=lambda each: (not each.features, each.seconds, each.id))
         return {quickest.id}, quickest.seconds
     return chosen, spent
+
+
+def _best_first(
+    candidates: Sequence[_Candidate], chosen: Container[str], seconds_for_a_repeat: float
+) -> Iterator[tuple[_Rank, _Candidate]]:
+    """Offers one file's tests. One that is then in `chosen` lowers the worth of the rest."""
+    covered: Counter[Hashable] = Counter()
+    repeats = 0.0
+
+    def rank(candidate: _Candidate, repeats_of_all: float = 0.0) -> _Rank:
+        worth = sum(_repeated(each, covered[name]) for name, each in candidate.features)
+        rate = worth / (candidate.seconds * candidate.workers)
+        # The hash breaks ties evenly. The order of the ids would favour the start of the alphabet.
+        tie = zlib.crc32(candidate.id.encode())
+        return not candidate.is_a_must, -_repeated(rate, repeats_of_all), tie
+
+    queue = [(rank(candidate), index) for index, candidate in enumerate(candidates)]
+    heapq.heapify(queue)
+    while queue:
+        _, index = heapq.heappop(queue)
+        candidate = candidates[index]
+        # A test's worth only falls, so one that still leads the queue is the best.
+        if queue and (now := rank(candidate)) > queue[0][0]:
+            heapq.heappush(queue, (now, index))
+            continue
+        yield rank(candidate, repeats), candidate
+        if candidate.id in chosen:
+            covered.update(name for name, _ in candidate.features)
+            repeats += candidate.seconds * candidate.workers / seconds_for_a_repeat
+
+
+def _repeated(worth: float, repeats: float) -> float:
+    return worth / (1 + repeats) ** 2
 
 
 def _candidates(
@@ -150,14 +182,19 @@ def _slow_probes(needs: Needs) -> set[str]:
     return set(map(PROBING.format, filter(None, map(plan.probe_group, needs.capabilities))))
 
 
+def _kernel(test_id: str, test: PlannedTest) -> tuple[str, bool] | None:
+    """Its operator, and whether in the backward pass, where that is another kernel."""
+    if subject := subject_of(test_id):
+        return subject.op, subject.backward
+    return (min(test.ops), False) if test.ops else None
+
+
 def _features(test_id: str, test: PlannedTest) -> Iterator[tuple[Hashable, float]]:
     function = function_of(test_id)
     yield function, 8
-    subject = subject_of(test_id)
-    if op := subject.op if subject else min(test.ops, default=""):
+    if kernel := _kernel(test_id, test):
+        op, subject = kernel[0], subject_of(test_id)
         dtype = subject.dtype if subject else dtype_of(test.name)
-        # The same operator is another kernel in its backward pass, or under a compiler.
-        kernel = file_of(test_id), op, bool(subject and subject.backward)
         is_used = op.startswith("llm.") or op in _operators_of_models()
         times = _TIMES_FOR_A_MODELS_OPERATOR if is_used else 1
         yield kernel, 8 * times
