@@ -83,9 +83,9 @@ FUNCTIONS = {
     "powers": [
         *(f"x ** {power}" for power in (0, 1, 2, 3, 4, -1, -2, 1.5, 2.5)),
         # At -inf and -0, eager mode has the values of a root, and IEEE 754's pow has others.
-        *("x.abs() ** 0.5", "x.abs() ** -0.5"),
+        *("x.abs() ** 0.5", "x.abs() ** -0.5", "(x.clamp(min=-9) ** 0.5) ** 2"),
         *(f"{base} ** x" for base in (0, 1, 2, 0.5, 10)),
-        *("(x**2) ** 0.5", "(x**0.5) ** 2", "x.sqrt() * y.sqrt()", "(x * y).sqrt()"),
+        *("(x**2) ** 0.5", "x.sqrt() * y.sqrt()", "(x * y).sqrt()"),
         *("(x * y).log()", "x.log() + y.log()", "(x**2).log()", "x.exp() * y.exp()"),
     ],
     "sums": [
