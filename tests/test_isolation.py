@@ -1,6 +1,7 @@
 """Workers are forked only where that is safe, and are spread over cards and cores."""
 
 import json
+from collections import Counter
 
 import pytest
 from project import STAND_INS
@@ -107,6 +108,38 @@ def test_a_large_file_is_split_among_workers(project, count, seconds):
     assert run.report["counts"] == {"pass": count}
     assert len(records(project)) == count
     assert len({record["pid"] for record in records(project)}) > 1
+
+
+LEAKS = """
+    from torch_conform.worker import growth
+    growth.MOST_GROWTH, growth.FEWEST_SECONDS = 250 * 2**20, int(os.environ["FEWEST_SECONDS"])
+    held = []
+    def pytest_runtest_call(): held.append(b"x" * 100 * 2**20)
+"""
+SHIPPED = "suites/runtime/test_03_scalars.py"
+
+
+@pytest.mark.parametrize(
+    ("file", "seconds", "tests_by_process"),
+    [(SHIPPED, "0", [3, 1]), (SHIPPED, "600", [4]), ("test_a.py", "0", [4])],
+    ids=["shipped", "too soon", "a user's"],
+)
+def test_a_worker_that_has_grown_is_replaced(project, file, seconds, tests_by_process):
+    project.write(
+        leaks=RECORDS + LEAKS,
+        test_a="""
+        import pytest
+        @pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32"])
+        def test_item_keeps(dtype): pass
+        """,
+    )
+    project.put_on_path(project.folder)
+    chosen = "-k", "item_keeps and (int8 or int16 or int32)"
+    run = project.run(
+        file, "-j1", *chosen, "--", "-p", "leaks", variables={"FEWEST_SECONDS": seconds}
+    )
+    assert (run.code, run.report["counts"]) == (0, {"pass": 4})
+    assert [*Counter(record["pid"] for record in records(project)).values()] == tests_by_process
 
 
 def test_the_slowest_file_goes_first_next_time(project):

@@ -22,6 +22,7 @@ from torch_conform.results.text import describe, first_line, head_and_tail
 from torch_conform.testing import late_errors
 from torch_conform.testing.plugin import DevicePlugin
 from torch_conform.worker import invocation, protocol
+from torch_conform.worker.growth import Growth
 from torch_conform.worker.listing import Lister, planned
 from torch_conform.worker.reports import results_from
 
@@ -139,8 +140,13 @@ class Session:
         self._channel.send(protocol.Started())
         invocation.drop_unused_work(session, self._task)
         facts.clock_listeners.append(lambda running: self._channel.send(protocol.Clock(running)))
+        growth = Growth()
         while step := self._channel.recv():
-            self._channel.send(self._run(step, items))
+            finished = self._run(step, items)
+            # A user's tests may depend on the process that they share.
+            if self._task.file.shipped and growth.is_too_much():
+                finished = finished._replace(is_last=True)
+            self._channel.send(finished)
         # What a thread raised since the last test, pytest raises when it ends.
         late_errors.report_to(self._report_late_error)
         self._has_run = True
