@@ -10,7 +10,6 @@ from torch_conform.compiler.operator_calls import main_dtypes
 from torch_conform.operators import plan
 from torch_conform.ops.spec import OpSpec
 from torch_conform.testing.collection import SELECTION, named_dtype
-from torch_conform.testing.marks import level, requires
 
 
 def generate_tests(metafunc: pytest.Metafunc) -> None:
@@ -31,12 +30,11 @@ def chosen_dtypes(config: pytest.Config, op: OpSpec, backward: bool) -> list[tor
 
 def _cases(ops: Iterable[OpSpec], config: pytest.Config) -> Iterator[Any]:
     for op in ops:
-        marks = [*map(pytest.mark.conform_op, {op.name, op.base_name}), requires(*op.needs)]
         for backward in (False, True):
             is_rare = plan.is_rare(op) or (backward and plan.has_no_backward_kernel(op))
             for dtype in chosen_dtypes(config, op, backward)[: not op.unchecked]:
                 yield pytest.param(
                     (op, dtype, backward),
-                    marks=[*marks, level("full" if is_rare else "standard")],
+                    marks=plan.marks_for(op, "full" if is_rare else "standard"),
                     id=op.name + "-backward" * backward,
                 )

@@ -132,12 +132,12 @@ def _cases(
                 continue
             if is_needed(id := id_of(op, dtype, backward), name):
                 reached = (each for each in kernels if (op.name, backward) in kernels[each])
-                marks = _marks(op, name, *reached)
+                marks = marks_for(op, name, *reached)
                 yield pytest.param((op, dtype, backward), marks=marks, id=id)
 
 
 @cache
-def _marks(op: OpSpec, level_name: str, *kernels: str) -> list[pytest.MarkDecorator]:
+def marks_for(op: OpSpec, level_name: str, *kernels: str) -> list[pytest.MarkDecorator]:
     names = map(pytest.mark.conform_op, (*{op.name, op.base_name}, *kernels))
     return [*names, *([requires(*op.needs)] if op.needs else []), level(level_name)]
 

@@ -182,19 +182,13 @@ def _slow_probes(needs: Needs) -> set[str]:
     return set(map(PROBING.format, filter(None, map(plan.probe_group, needs.capabilities))))
 
 
-def _kernel(test_id: str, test: PlannedTest) -> tuple[str, bool] | None:
-    """Its operator, and whether in the backward pass, where that is another kernel."""
-    if subject := subject_of(test_id):
-        return subject.op, subject.backward
-    return (min(test.ops), False) if test.ops else None
-
-
 def _features(test_id: str, test: PlannedTest) -> Iterator[tuple[Hashable, float]]:
     function = function_of(test_id)
     yield function, 8
-    if kernel := _kernel(test_id, test):
-        op, subject = kernel[0], subject_of(test_id)
+    subject = subject_of(test_id)
+    if op := subject.op if subject else min(test.ops, default=""):
         dtype = subject.dtype if subject else dtype_of(test.name)
+        kernel = op, bool(subject and subject.backward)  # the backward pass is another kernel
         is_used = op.startswith("llm.") or op in _operators_of_models()
         times = _TIMES_FOR_A_MODELS_OPERATOR if is_used else 1
         yield kernel, 8 * times
