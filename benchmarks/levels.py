@@ -1,9 +1,10 @@
 """Times a level with cold and with warm caches, or beside an earlier release.
 
-    python benchmarks/levels.py [--release DIR] --device cuda [OTHER_ARGUMENTS_OF_RUN]
+    python benchmarks/levels.py [--release DIR] [--keep DIR] --device cuda [OTHER_ARGUMENTS_OF_RUN]
 
 DIR is a checkout of the release, as from `git worktree add DIR COMMIT`. With it, the release runs
 first, and then this checkout runs the very tests that the release had, each with cold caches.
+`--keep` names a new folder for the runs and their caches, which are otherwise deleted.
 """
 
 import argparse
@@ -37,14 +38,13 @@ def largest_private_memory(process: psutil.Process) -> int:
     return max(sizes)
 
 
-def timed(title: str, checkout: Path, caches: Path, arguments: list[str]) -> list[str]:
+def timed(title: str, checkout: Path, caches: Path, out: Path, arguments: list[str]) -> list[str]:
     """Prints a row of the table, and returns the ids of the tests that were planned."""
     environment = os.environ | {name: str(caches / name) for name in CACHES}
     for name in CACHES:
         (caches / name).mkdir(parents=True, exist_ok=True)
     paths = [str(checkout / "harness"), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment["PYTHONPATH"] = os.pathsep.join(paths)
-    out = Path(tempfile.mkdtemp(dir=caches)) / "run"
     started, peak = time.monotonic(), 0
     with psutil.Popen(
         [sys.executable, "-c", RUN],
@@ -70,16 +70,23 @@ def timed(title: str, checkout: Path, caches: Path, arguments: list[str]) -> lis
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0], allow_abbrev=False)
     parser.add_argument("--release", type=Path, metavar="DIR")
-    options, arguments = parser.parse_known_args()
+    parser.add_argument("--keep", type=Path, metavar="DIR")
+    parser.add_argument("--seed", type=int, default=0)
+    options, rest = parser.parse_known_args()
+    if options.keep and options.keep.exists():
+        parser.error(f"{options.keep} exists, so its caches might not be cold")
+    seeded, reseeded = ([*rest, f"--seed={options.seed + step}"] for step in (0, 1))
     print("| Run | Tests | Seconds | Largest worker, GB | Exit code |\n|---|--:|--:|--:|--:|")
-    with tempfile.TemporaryDirectory() as folder:
-        first, second = Path(folder, "first"), Path(folder, "second")
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(options.keep or temporary).resolve()
+        caches = folder / "caches"
         if options.release:
-            ids = timed("The release", options.release.resolve(), first, arguments)
-            timed("Its tests, today", ROOT, second, [*ids, *arguments])
+            release, its_caches = options.release.resolve(), folder / "release-caches"
+            ids = timed("The release", release, its_caches, folder / "release", seeded)
+            timed("Its tests, today", ROOT, caches, folder / "today", [*ids, *seeded])
         else:
-            timed("Cold", ROOT, first, arguments)
-            timed("Warm, with another seed", ROOT, first, [*arguments, "--seed=1"])
+            timed("Cold", ROOT, caches, folder / "cold", seeded)
+            timed("Warm, with the next seed", ROOT, caches, folder / "warm", reseeded)
 
 
 if __name__ == "__main__":

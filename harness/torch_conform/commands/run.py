@@ -139,7 +139,7 @@ def _run(request: Request, journal: Journal, stop: Stop, is_new: bool) -> int:
 def _given(arguments: argparse.Namespace) -> dict[str, Any]:
     """The arguments as the journal keeps them, with the paths made absolute."""
     given = {k: v for k, v in vars(arguments).items() if k not in _NOT_KEPT}
-    chosen = [*map(targets.anchored, arguments.targets), *targets.of_models(arguments.model or ())]
+    chosen = [*targets.anchored(arguments.targets), *targets.of_models(arguments.model or ())]
     choice = options.DeviceChoice.from_arguments(arguments)
     cards = f":{','.join(map(str, choice.cards))}" if choice.cards else ""
     if any(re.fullmatch(r"-n.*|--numprocesses.*", a) for a in arguments.pytest_arguments or ()):

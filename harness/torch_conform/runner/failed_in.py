@@ -24,8 +24,7 @@ def arguments_for(folder: Path, given: dict[str, Any]) -> tuple[dict[str, Any], 
     unexpected = [verdict for verdict in run.verdicts() if not verdict.expected]
     ids = list(dict.fromkeys(each for verdict in unexpected for each in _to_repeat(verdict)))
     directory = _directory(run, ids)
-    files = {file: _anchored(file, directory) for file in set(map(file_of, ids))}
-    chosen = [files[file_of(each)] + each.removeprefix(file_of(each)) for each in ids]
+    chosen = targets.anchored(_from(directory, each) for each in ids)
     if asked := given["targets"]:
         chosen = [each for each in chosen if any(_is_within(each, target) for target in asked)]
     if not chosen:
@@ -56,9 +55,10 @@ def _directory(run: Run, ids: list[str]) -> Path:
     return then if then.is_dir() and not all(Path(file).exists() for file in own) else Path.cwd()
 
 
-def _anchored(file: str, directory: Path) -> str:
+def _from(directory: Path, target: str) -> str:
+    file = file_of(target)
     is_shipped = file == "runtime" or file.startswith("suites/")
-    return targets.anchored(file if is_shipped else str(directory / file))
+    return target if is_shipped else str(directory / file) + target.removeprefix(file)
 
 
 def _is_within(chosen: str, target: str) -> bool:

@@ -2,8 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from torch_conform.errors import UsageError, did_you_mean
@@ -24,20 +25,25 @@ from torch_conform.worker.protocol import SourceFile
 _NEVER_SEARCHED = ("__pycache__", "build", "dist", "node_modules", "site-packages")
 
 
-def anchored(target: str) -> str:
-    """The target in a form that means the same in any folder: a path of the user's is absolute."""
-    name, separator, tests = target.partition("::")
-    if name in suite_names() and not separator:
-        return name
+def anchored(targets: Iterable[str]) -> list[str]:
+    """Each in a form that means the same in any folder: a path of the user's is absolute."""
+    suites, find = suite_names(), cache(_anchored_path)  # thousands of ids may name one file
+    return [
+        name if name in suites and not separator else f"{find(name)}{separator}{tests}"
+        for name, separator, tests in (target.partition("::") for target in targets)
+    ]
+
+
+def _anchored_path(name: str) -> Path:
     # Not resolved: a link keeps its own name in the ids.
     local = Path(os.path.normpath(user_path(name)))
     for path in (local, ROOT / name):
         if not local.exists() and _is_shipped(path):
             path = ROOT / current_id(str(path.resolve().relative_to(ROOT)))
         if name and path.exists() and _is_shipped(path):
-            return f"{path.resolve().relative_to(ROOT)}{separator}{tests}"
+            return path.resolve().relative_to(ROOT)
         if name and local.exists():
-            return f"{local}{separator}{tests}"
+            return local
     choices = [*suite_names(), *(str(path.relative_to(ROOT)) for path in _test_files_in(SUITES))]
     choices += [str(path) for path in Path(name).parent.glob("*.py")]
     hint = did_you_mean(name, choices) or f" The suites are: {', '.join(suite_names())}."
@@ -56,15 +62,19 @@ def of_models(names: Sequence[str]) -> list[str]:
 
 def files_of(targets: Sequence[str], directory: Path) -> list[SourceFile]:
     """The files of `anchored` targets, each once. Ids are relative to `directory` if possible."""
+    saved = [str(directory / SAVED_CALLS)] * (directory / SAVED_CALLS).is_file()
+    asked: dict[str, list[str]] = defaultdict(list)
+    for target in targets or [*suite_names(), *saved]:
+        name, _, tests = target.partition("::")
+        asked[name].append(tests)
     files: dict[str, SourceFile] = {}
     names: dict[str, dict[str, None]] = defaultdict(dict)
-    saved = [str(directory / SAVED_CALLS)] * (directory / SAVED_CALLS).is_file()
-    for target in targets or [*suite_names(), *saved]:
-        for file in _files_of_one(target, directory):
+    for name, wanted in asked.items():
+        for file in _files_of_one(name, wanted, directory):
             earlier = files.get(file.id)
             if earlier and earlier.path != file.path:
                 raise UsageError(f"{file.path} and {earlier.path} would both have the id {file.id}")
-            names[file.id] |= dict.fromkeys(file.names or [""])
+            names[file.id] |= dict.fromkeys(wanted)
             files[file.id] = file
     return [
         replace(file, names=tuple(names[file.id]) if any(names[file.id]) else ())
@@ -72,12 +82,11 @@ def files_of(targets: Sequence[str], directory: Path) -> list[SourceFile]:
     ]
 
 
-def _files_of_one(target: str, directory: Path) -> Iterator[SourceFile]:
-    name, _, tests = target.partition("::")
+def _files_of_one(name: str, wanted: Sequence[str], directory: Path) -> Iterator[SourceFile]:
     given = SUITES / name if name in suite_names() else ROOT / name
     is_folder = given.is_dir()
-    if is_folder and tests:
-        raise UsageError(f"{target}: a test's id begins with its file, not a folder")
+    if is_folder and any(wanted):
+        raise UsageError(f"{name}::{max(wanted)}: a test's id begins with its file, not a folder")
     if not is_folder and given.suffix not in (".py", CALLS_SUFFIX):
         raise UsageError(f"{given} is not a Python file, nor a {CALLS_SUFFIX} file of calls")
     paths = list(_test_files_in(given)) if is_folder else [given]
@@ -86,18 +95,13 @@ def _files_of_one(target: str, directory: Path) -> Iterator[SourceFile]:
     for path in paths:
         if not path.exists():
             raise UsageError(f"no such file: {path}")
-        names = (tests,) if tests else ()
         if _is_shipped(path):
-            yield SourceFile(
-                str(path.resolve().relative_to(ROOT)), path.resolve(), ROOT, True, names
-            )
+            yield SourceFile(str(path.resolve().relative_to(ROOT)), path.resolve(), ROOT, True)
         elif path.is_relative_to(directory):
-            yield SourceFile(
-                printable_id(str(path.relative_to(directory))), path, directory, False, names
-            )
+            yield SourceFile(printable_id(str(path.relative_to(directory))), path, directory, False)
         else:
             root = given if is_folder else given.parent
-            yield SourceFile(printable_id(str(path)), path, root, False, names)
+            yield SourceFile(printable_id(str(path)), path, root, False)
 
 
 def _is_shipped(path: Path) -> bool:
