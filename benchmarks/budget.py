@@ -12,12 +12,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from torch_conform.options import duration
 from torch_conform.results import journal
-from torch_conform.results.records import FAILURES
+from torch_conform.results.records import FAILURES, function_of
+from torch_conform.results.run import Run
+from torch_conform.runner.history import History
 from torch_conform.sim.detection import fired_in
 
 
@@ -35,6 +37,18 @@ def catchers(selfcheck: Path) -> dict[str, set[str]]:
     return found
 
 
+def print_surprises(run: Run) -> None:
+    """The unexpected results, and the test functions that took longest beyond their estimates."""
+    history, beyond = History(run.identity["name"], "standard"), Counter[str]()
+    for verdict in run.verdicts():
+        result = verdict.result
+        beyond[function_of(result.id)] += result.seconds - history.seconds_for_test(result.id)
+        if not verdict.expected:
+            print(f"unexpected: {result.id}: {verdict.reason}")
+    for function, seconds in beyond.most_common(5):
+        print(f"{seconds:+.0f} s of a worker: {function}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--budget", type=duration, required=True)
@@ -50,7 +64,9 @@ def main() -> None:
         if arguments.plan_only:
             planned = set(done.stdout.splitlines())
         else:
-            planned = {verdict.result.id for verdict in journal.read(Path(out)).verdicts()}
+            run = journal.read(Path(out))
+            planned = {verdict.result.id for verdict in run.verdicts()}
+            print_surprises(run)
             share = seconds / arguments.budget
             print(f"{seconds:.0f} s, {share:.0%} of the budget; exit {done.returncode}")
     print(f"{len(planned):,} tests planned")

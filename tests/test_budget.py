@@ -57,7 +57,7 @@ def test_each_kernel_gets_a_test_before_any_gets_a_second(recorded):
 def test_what_failed_and_the_foundations_come_first_and_what_is_skipped_last(recorded):
     failed, skipped = (f"{OPERATOR_FILE}::{name}" for name in NAMES[:2])
     recorded.failed, recorded.skipped, recorded.tests[failed] = {failed}, {skipped}, 3.0
-    first = chosen(recorded, 4.111, needs={NAMES[4]: Needs(foundation=True)})
+    first = chosen(recorded, 4.135, needs={NAMES[4]: Needs(foundation=True)})
     assert first == {failed, f"{OPERATOR_FILE}::{NAMES[4]}"}
     assert len(chosen(recorded, 1000)) == len(NAMES)
 
@@ -88,6 +88,17 @@ def test_a_slow_probe_is_paid_for(recorded):
     recorded.steps[history.PROBING.format("compile")] = 30
     assert len(chosen(recorded, 50, needs=needs)) == 19
     assert all("backward" in each for each in chosen(recorded, 20, needs=needs))
+
+
+def test_every_worker_pays_for_the_process_of_a_test_that_has_the_card_alone(recorded):
+    needs = {NAMES[0]: Needs(ranks=2)}
+    recorded.failed = {f"{OPERATOR_FILE}::{NAMES[0]}"}
+    planned = {}
+    for seconds in (0, 10):
+        recorded.steps[history.PROCESS.format(OPERATOR_FILE)] = seconds
+        planned[seconds] = chosen(recorded, 30, workers=4, needs=needs)
+        assert recorded.failed < planned[seconds]
+    assert len(planned[0]) - len(planned[10]) == 10 * 4 + 10  # and one for the others' process
 
 
 def test_with_workers_to_spare_a_slow_probe_costs_only_what_the_listing_does_not_hide(recorded):
@@ -175,6 +186,13 @@ def test_a_budget_is_planned_from_recorded_times_and_every_report_says_so(projec
     path.unlink()
     resumed = project.command("run", "--resume", first.folder, out=first.folder)
     assert resumed.statuses() == second.statuses()
+
+
+def test_what_a_process_spends_on_no_test_is_recorded(project):
+    slow_to_end = "import atexit, time\ndef test_a(): atexit.register(time.sleep, 1)"
+    assert project.write(test_a=slow_to_end).run(".", "-j1").code == 0
+    (path,) = project.folder.glob(".cache/*/history-cpu.json")
+    assert json.loads(path.read_text())["steps"][history.PROCESS.format("test_a.py")] > 0.9
 
 
 EARLIER = """

@@ -1,5 +1,6 @@
-"""How a file's tests are dealt to processes."""
+"""How a file's tests are dealt to processes, and those to a card."""
 
+import threading
 from itertools import groupby
 from types import SimpleNamespace
 
@@ -8,6 +9,8 @@ import pytest
 from torch_conform.results.records import Needs, Result, Status
 from torch_conform.runner.batch import BatchJob
 from torch_conform.runner.plan import CardDemand, parts_of
+from torch_conform.runner.schedule import Job, Scheduler
+from torch_conform.runner.stop import Stop
 from torch_conform.worker.protocol import PlannedTest
 
 
@@ -44,7 +47,7 @@ def test_a_run_of_slow_tests_is_shared_though_all_before_were_quick(seconds, is_
         parts.append(batch.split_off())
 
     file = SimpleNamespace(source=SimpleNamespace(id="file"), seconds_to_list=10)
-    runner = SimpleNamespace(file=file, demand=CardDemand(), results=results)
+    runner = SimpleNamespace(file=file, demand=CardDemand(), results=results, overheads=[])
     batch = BatchJob(runner, planned(kinds=20, operators=50), lambda *_: None)
     batch.run(None)
     assert (parts != [None]) is is_split
@@ -62,3 +65,57 @@ def test_the_longest_of_slow_tests_start_first_each_in_a_process_of_its_own():
     seconds = {tests[7].name: 40, tests[11].name: 80}
     dealt = [part for _, part in parts_of(tests, 1, 4, lambda test: seconds.get(test.name, 3))]
     assert [part[0] for part in dealt] == [tests[11], tests[7], tests[0], tests[1]]
+
+
+NEEDS = {
+    "eager": Needs(),
+    "compile": Needs(("compile",)),
+    "large compile": Needs(("compile",), memory_gb=1),
+    "2 ranks": Needs(ranks=2),
+    "3 ranks": Needs(ranks=3),
+    "large ranks": Needs(ranks=2, memory_gb=1),
+}
+
+
+def first_on_the_card(names, slots, count):
+    """The jobs that are on the card together, before any has ended."""
+    on_the_card, released = [], threading.Event()
+
+    class Waiting(Job):
+        def __init__(self, name):
+            self.name = name
+            ((self.demand, _),) = parts_of([PlannedTest("test", NEEDS[name])], 1, slots)
+
+        def run(self, seat):
+            if not released.is_set():
+                on_the_card.append(self.name)
+            assert released.wait(30)
+
+    def release_a_turn_after_they_came():
+        if seen:
+            released.set()
+        seen.extend(on_the_card[count - 1 :])
+
+    seen = []
+    site = SimpleNamespace(
+        cards=[0], is_exclusive=False, is_local=True, report=SimpleNamespace(memory=None)
+    )
+    scheduler = Scheduler(site, slots, Stop(), print)
+    jobs = scheduler.in_starting_order({Waiting(name): [1.0] for name in names})
+    scheduler.run(jobs, release_a_turn_after_they_came)
+    return sorted(on_the_card)
+
+
+@pytest.mark.parametrize(
+    ("names", "slots", "together"),
+    [
+        (["eager", "compile", "compile", "2 ranks"], 8, ["2 ranks", "compile", "compile"]),
+        (["compile", "compile", "2 ranks", "3 ranks"], 4, ["3 ranks", "compile"]),
+        (["2 ranks", "eager", "eager"], 8, ["eager", "eager"]),
+        (["2 ranks", "eager", "compile"], 2, ["compile", "eager"]),
+        (["large ranks", "compile"], 8, ["compile"]),
+        (["2 ranks", "large compile"], 8, ["2 ranks"]),
+    ],
+)
+def test_ranks_share_their_card_only_with_tests_that_compile(names, slots, together):
+    assert first_on_the_card(names, slots, len(together)) == together

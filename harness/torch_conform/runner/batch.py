@@ -1,15 +1,17 @@
 """Tests of one file that run in one process and, if that is lost, in the next."""
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from typing_extensions import Self
 
 from torch_conform.results.records import Result
 from torch_conform.runner import supervise
+from torch_conform.runner.history import SECONDS_ROUND_A_TEST
 from torch_conform.runner.machine import Seat, Site
 from torch_conform.runner.plan import CardDemand, ListedFile
 from torch_conform.runner.schedule import Job
@@ -30,6 +32,8 @@ class FileRunner:
     filter: protocol.Filter
     probed: Mapping[str, str | None]
     demand: CardDemand
+    #: For each of its processes, the seconds that went on no test.
+    overheads: list[float] = field(default_factory=list)
 
     def start_ahead(self) -> None:
         self.site.start_ahead(self.file.source.id, protocol.Proceed(self.probed))
@@ -78,7 +82,7 @@ class BatchJob(Job):
 
     def run(self, seat: Seat) -> None:
         sequence, self._finished, self._seconds = list(self._tests), 0, 0.0
-        self._queue = deque(sequence)
+        self._queue, started = deque(sequence), time.monotonic()
         try:
             for result in self._runner.results(seat, self._queue):
                 if result.id == self._runner.file.source.id:
@@ -91,6 +95,8 @@ class BatchJob(Job):
                     self._seconds += result.seconds
                     self._recent_seconds.append(result.seconds)
             self._failed_imports += not self._finished
+            on_tests = self._seconds + self._finished * SECONDS_ROUND_A_TEST
+            self._runner.overheads.append(max(0.0, time.monotonic() - started - on_tests))
         finally:
             with self._lock:
                 self._queue = deque()

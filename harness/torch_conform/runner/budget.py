@@ -20,12 +20,19 @@ from torch_conform.results.records import Needs, file_of, function_of
 from torch_conform.results.subjects import OPERATOR_FILE, dtype_of, operators_for, subject_of
 from torch_conform.results.text import counted
 from torch_conform.runner import plan
-from torch_conform.runner.history import LISTING, PROBING, STARTING, WARMING, History
+from torch_conform.runner.history import (
+    LISTING,
+    PROBING,
+    PROCESS,
+    SECONDS_ROUND_A_TEST,
+    STARTING,
+    WARMING,
+    History,
+)
 from torch_conform.worker.protocol import PlannedTest
 
-# What the runner and pytest spend on each test, and on the reports' line for it.
-_SECONDS_ROUND_A_TEST = 0.004
 _SECONDS_FOR_A_PROCESS = 0.1
+_SECONDS_TO_PLAN_A_TEST = 5e-5
 _LEAST_SHARE_FOR_TESTS = 0.25
 # No test may take more than this share of the time, since the others would end long before it.
 _LONGEST_SHARE = 0.5
@@ -52,7 +59,7 @@ class _Candidate:
     #: Workers that it keeps from other tests.
     workers: int
     #: What is paid once for all tests that need it, each with its cost in seconds of one worker.
-    overheads: tuple[tuple[str, float], ...]
+    overheads: tuple[tuple[Hashable, float], ...]
     #: What it tests, each with its worth to a plan that lacks it.
     features: tuple[tuple[Hashable, float], ...]
     is_a_must: bool
@@ -73,6 +80,7 @@ def choose(
         listing += map(history.seconds_for_step, set().union(*map(_slow_probes, needs)))
     before = history.seconds_for_step(STARTING) + max(sum(listing) / workers, *listing, 0)
     before += history.seconds_for_step(PROBING.format(""))
+    before += _SECONDS_TO_PLAN_A_TEST * sum(len(file.tests) for file in files)
     for_tests = max(seconds - before, _LEAST_SHARE_FOR_TESTS * seconds)
     candidates = [each for file in files for each in _candidates(file, history, workers, cards)]
     chosen, spent = _most_valuable(candidates, for_tests, workers)
@@ -96,7 +104,7 @@ def _most_valuable(
     by_file = defaultdict(list)
     for candidate in candidates:
         by_file[file_of(candidate.id)].append(candidate)
-    paid: set[str] = set()
+    paid: set[Hashable] = set()
     chosen: set[str] = set()
     spent = 0.0
     # Under a compiler, say, an operator is another kernel. So each file counts its own repeats.
@@ -154,27 +162,37 @@ def _repeated(worth: float, repeats: float) -> float:
 def _candidates(
     file: plan.ListedFile, history: History, workers: int, cards: int
 ) -> Iterator[_Candidate]:
-    name = file.source.id
-    parts = plan.number_of_parts(len(file.tests), workers)
-    # The worker that listed the file runs its first part. Each other one imports it again.
-    opening = parts * (_SECONDS_FOR_A_PROCESS + history.seconds_for_step(WARMING.format(name)))
-    opening += (parts - 1) * history.seconds_for_step(LISTING.format(name))
+    demands = {needs: plan.demand_of(needs, cards) for needs in {each.needs for each in file.tests}}
+    blocked = {each: max(1, workers // cards) if each.alone else 1 for each in demands.values()}
+    openings = {each: _opening(file, each, history, workers) * blocked[each] for each in blocked}
     for test in file.tests:
-        test_id = f"{name}::{test.name}"
+        test_id, demand = f"{file.source.id}::{test.name}", demands[test.needs]
         is_skipped = test_id in history.skipped or test.needs.cards > cards
         probes = () if probes_ahead(workers) else _slow_probes(test.needs)
         yield _Candidate(
             test_id,
-            (0 if is_skipped else history.seconds_for_test(test_id)) + _SECONDS_ROUND_A_TEST,
-            max(1, workers // cards) if plan.demand_of(test.needs, cards).alone else 1,
+            (0 if is_skipped else history.seconds_for_test(test_id)) + SECONDS_ROUND_A_TEST,
+            blocked[demand],
             # Every worker waits for the probes.
             (
-                (name, opening),
+                ((file.source.id, demand), openings[demand]),
                 *((each, workers * history.seconds_for_step(each)) for each in probes),
             ),
             () if is_skipped else tuple(_features(test_id, test)),
             is_a_must=test.needs.foundation or test_id in history.failed,
         )
+
+
+def _opening(
+    file: plan.ListedFile, demand: plan.CardDemand, history: History, workers: int
+) -> float:
+    """The seconds that go on the processes for those of a file's tests that have this demand."""
+    name = file.source.id
+    parts = 1 if demand.alone else plan.number_of_parts(len(file.tests), workers)
+    # The worker that listed the file runs its first part. Each other one imports it again.
+    importing = history.seconds_for_step(LISTING.format(name)) * (parts - 1) / parts
+    process = history.seconds_for_step(PROCESS.format(name), _SECONDS_FOR_A_PROCESS + importing)
+    return parts * (process + history.seconds_for_step(WARMING.format(name)))
 
 
 def _slow_probes(needs: Needs) -> set[str]:

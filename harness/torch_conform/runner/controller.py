@@ -2,9 +2,11 @@
 
 import json
 import time
+from collections import defaultdict
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from statistics import fmean
 
 from torch_conform.errors import InconclusiveError, UsageError
 from torch_conform.report.digest import device_line
@@ -18,7 +20,7 @@ from torch_conform.results.subjects import DTYPES
 from torch_conform.results.text import counted
 from torch_conform.runner import budget, plan, rerun, supervise
 from torch_conform.runner.batch import BatchJob, FileRunner
-from torch_conform.runner.history import LISTING, LONG_TEST, STARTING, History
+from torch_conform.runner.history import LISTING, PROCESS, STARTING, History
 from torch_conform.runner.machine import Machine, Seat, Site
 from torch_conform.runner.probes import Probes
 from torch_conform.runner.recorder import Recorder
@@ -75,6 +77,7 @@ class _Controller:
         self._history = History(site.report.identity["name"], request.filter.selection.level)
         #: The seconds that the runner's own steps took.
         self._steps: dict[str, float] = {}
+        self._overheads: dict[str, list[float]] = defaultdict(list)
 
     def record_device(self) -> None:
         site = self._site
@@ -202,6 +205,7 @@ class _Controller:
         broken = [] if self._request.keep_going else self._broken_foundations()
         if not broken:
             self._scheduler.run(self._batches(rest, probed), self._recorder.tick)
+        self._steps |= {step: fmean(each) for step, each in self._overheads.items() if each}
         # A run with a budget leaves the times as they are, so that its plan can be repeated.
         self._history.save(self._run, self._steps, with_times=not self._request.budget)
         deadline = rerun.deadline_after(time.monotonic() - started)
@@ -240,18 +244,18 @@ class _Controller:
     def _batches(
         self, files: list[plan.ListedFile], probed: dict[str, str | None]
     ) -> list[BatchJob]:
-        ranked = []
+        cards, slots = len(self._site.cards) if self._site.is_local else 1, self._scheduler.slots
+        batches: dict[BatchJob, list[float]] = {}
         for file in files:
-            cards = len(self._site.cards) if self._site.is_local else 1
             seconds_for = partial(self._seconds_for, file)
-            slots = self._scheduler.slots
             for demand, tests in plan.parts_of(file.tests, cards, slots, seconds_for):
-                runner = FileRunner(self._site, file, self._request.filter, probed, demand)
-                # What needs a card alone goes last, or it would keep the others waiting.
-                seconds = list(map(seconds_for, tests))
-                rank = demand.alone, max(seconds) < LONG_TEST, -sum(seconds)
-                ranked.append((rank, BatchJob(runner, tests, self._recorder.record)))
-        return [batch for _, batch in sorted(ranked, key=lambda pair: pair[0])]
+                overheads = self._overheads[PROCESS.format(file.source.id)]
+                runner = FileRunner(
+                    self._site, file, self._request.filter, probed, demand, overheads
+                )
+                batch = BatchJob(runner, tests, self._recorder.record)
+                batches[batch] = list(map(seconds_for, tests))
+        return self._scheduler.in_starting_order(batches)
 
     def _seconds_for(self, file: plan.ListedFile, test: protocol.PlannedTest) -> float:
         return self._history.seconds_for_test(f"{file.source.id}::{test.name}")

@@ -21,6 +21,10 @@ LONG_TEST = 10.0
 LONGEST_WARM_UP = 5.0
 #: The names of the runner's own steps. A process's first test also pays for what is loaded lazily.
 STARTING, LISTING, PROBING, WARMING = "start", "list {}", "probe {}", "warm up {}"
+#: What a process spends on no test: on starting the device, importing its file, and ending.
+PROCESS = "process for {}"
+#: What the runner and pytest spend on each test, and on the reports' line for it.
+SECONDS_ROUND_A_TEST = 0.004
 _UNKNOWN_TEST, _UNKNOWN_STEP = 0.1, 0.2
 _FEWEST_FOR_A_PACE = 20
 _MOST_TESTS = 300_000
@@ -68,8 +72,8 @@ class History:
             return shipped * self._paces.get(file, 1.0)
         return self._means.get(function) or self._means.get(file, _UNKNOWN_TEST)
 
-    def seconds_for_step(self, step: str) -> float:
-        return float(self.steps.get(step, self._shipped["steps"].get(step, _UNKNOWN_STEP)))
+    def seconds_for_step(self, step: str, guess: float = _UNKNOWN_STEP) -> float:
+        return float(self.steps.get(step, self._shipped["steps"].get(step, guess)))
 
     def _shipped_for(self, test_id: str) -> float:
         usual = self._shipped["functions"].get(function_of(test_id), 0.0)

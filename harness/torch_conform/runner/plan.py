@@ -36,15 +36,29 @@ class CardDemand:
     fewest_cards: int = 1
     most_cards: int = 1
     alone: bool = False
+    #: How many ranks it puts on the only card, or 0.
+    sharing_ranks: int = 0
+    #: It spends nearly all of its time in a compiler, and so seldom asks for a turn on the card.
+    mostly_compiles: bool = False
+
+    @property
+    def workers(self) -> int:
+        """How many of a card's workers it counts as."""
+        return max(1, self.sharing_ranks)
+
+    def admits(self, other: "CardDemand") -> bool:
+        """Whether the other may use a card beside it."""
+        return not self.alone or bool(self.sharing_ranks and other.mostly_compiles)
 
 
 def demand_of(needs: Needs, cards: int) -> CardDemand:
     if needs.cards > cards:
         return CardDemand()  # any worker can say that it is skipped
     wanted = max(needs.cards, needs.ranks)
-    # Ranks that must share a card wait for each other's turns on it, so no one else may take any.
-    alone = wanted > 1 or needs.whole_card or needs.memory_gb > 0
-    return CardDemand(needs.cards, min(wanted, cards), alone)
+    # Ranks that must share a card wait for each other's turns on it, so others may take only a few.
+    is_whole = needs.whole_card or needs.memory_gb > 0
+    sharing_ranks = wanted if wanted > 1 and cards == 1 and not is_whole else 0
+    return CardDemand(needs.cards, min(wanted, cards), wanted > 1 or is_whole, sharing_ranks)
 
 
 def parts_of(
@@ -59,6 +73,8 @@ def parts_of(
     for test in _in_running_order(tests):
         groups[demands[test.needs]].append(test)
     for demand, group in groups.items():
+        if not demand.alone and all("compile" in test.needs.capabilities for test in group):
+            demand = replace(demand, mostly_compiles=True)
         parts = 1 if demand.alone else number_of_parts(len(group), slots)
         seconds = sum(map(seconds_for, group))
         turns = min(slots, len(group), int(seconds / _SECONDS_IN_A_PART))

@@ -3,13 +3,15 @@
 import math
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from typing_extensions import Self
 
 from torch_conform.errors import InconclusiveError
 from torch_conform.results.text import first_line
 from torch_conform.runner import resources, supervise
+from torch_conform.runner.history import LONG_TEST
 from torch_conform.runner.machine import CardFault, Seat, Site
 from torch_conform.runner.plan import CardDemand
 from torch_conform.runner.stop import POLL_SECONDS, Stop
@@ -38,6 +40,9 @@ class Job:
     def split_off(self) -> Self | None:
         """Gives up part of the work while the job runs, if a part is worth another process."""
         return None
+
+
+AnyJob = TypeVar("AnyJob", bound=Job)
 
 
 class FunctionJob(Job):
@@ -79,6 +84,21 @@ class Scheduler:
                 except BaseException as error:
                     self._stop.because(error)
         self._stop.check()
+
+    def in_starting_order(self, jobs: Mapping[AnyJob, Sequence[float]]) -> list[AnyJob]:
+        """The longest first, by their tests' seconds.
+
+        What needs a card alone goes last, or it would keep the others waiting. But ranks go first
+        if there is compiling to do beside them, and the most ranks first, so that the next fit.
+        """
+        compiles = any(job.demand.mostly_compiles for job in jobs)
+
+        def place(job: AnyJob) -> tuple[int, bool, bool, float]:
+            ranks, seconds = job.demand.sharing_ranks, jobs[job]
+            early = -ranks if compiles and ranks < self._slots_per_card else 0
+            return early, job.demand.alone, max(seconds) < LONG_TEST, -sum(seconds)
+
+        return sorted(jobs, key=place)
 
     def add(self, jobs: Iterable[Job]) -> None:
         """For a running job to call. These are the next to start, and `run` waits for them too."""
@@ -162,17 +182,18 @@ class Scheduler:
         return None
 
     def _seat_for(self, job: Job) -> Seat | None:
-        load = Counter(card for seat in self._running.values() for card in seat.cards)
-        if job.demand.alone:
-            wanted = min(job.demand.most_cards, len(self._cards))
-            free = [card for card in self._cards if not load[card]]
+        demand = job.demand
+        on: dict[int, list[CardDemand]] = {card: [] for card in self._cards}
+        for other, seat in self._running.items():
+            for card in on.keys() & seat.cards:
+                on[card].append(other.demand)
+        free = [card for card in self._cards if not on[card] or self._fits(demand, on[card])]
+        if demand.alone and not demand.sharing_ranks:
+            wanted = min(demand.most_cards, len(self._cards))
             share = wanted / min(len(self._cards), max(self.slots, wanted))
             return Seat(tuple(free[:wanted]), share) if len(free) >= wanted else None
-        taken = {
-            card
-            for other, seat in self._running.items()
-            if other.demand.alone
-            for card in seat.cards
-        }
-        shared = [c for c in self._cards if c not in taken and load[c] < self._slots_per_card]
-        return Seat((min(shared, key=load.__getitem__),), 1 / self.slots) if shared else None
+        return Seat((min(free, key=lambda card: len(on[card])),), 1 / self.slots) if free else None
+
+    def _fits(self, demand: CardDemand, others: Sequence[CardDemand]) -> bool:
+        has_room = sum(each.workers for each in (demand, *others)) <= self._slots_per_card
+        return has_room and all(demand.admits(each) and each.admits(demand) for each in others)
