@@ -210,3 +210,14 @@ def test_a_larger_shape_repeats_no_value_but_round_ones_and_stays_in_range():
     assert (unlike[0], unlike[-1]) == (0, 2.5)
     assert len(unlike) > 1500
     assert min(counts[0], counts[-1]) > 400
+
+
+def test_a_range_whose_other_end_is_drawn_stays_short():
+    torch.default_generator.manual_seed(0)
+    generator = Generator(source := CallSource(operators()["arange"], torch.int32))
+    lengths = []
+    for goal in (generator.goals * 200)[:200]:
+        with suppress(NoSuchCallError, UncheckableError, RuntimeError):
+            made = call_of(source, generator.variation(goal))
+            lengths.append(len(torch.arange(*made.args, **made.kwargs | {"device": "meta"})))
+    assert len(lengths) > 50 and max(lengths) <= 2**16

@@ -160,13 +160,36 @@ def test_a_wrong_value_is_reported_before_the_sign_of_a_zero():
     ]
 
 
-@pytest.mark.parametrize("name", ["i0", "special.i1"])
-def test_a_bessel_function_of_infinity_may_be_its_limit(name):
-    expected = Expected(operators()[name], replace(call(tensor([math.inf])), op=name))
-    verdicts = [
-        judge(expected, {"the result": tensor([y])}) for y in (math.nan, math.inf, -math.inf)
-    ]
-    assert [isinstance(verdict, Match) for verdict in verdicts] == [True, True, False]
+@pytest.mark.parametrize(
+    ("name", "x", "limits"),
+    [
+        ("i0", math.inf, [math.inf]),
+        ("special.i1", math.inf, [math.inf]),
+        ("special.bessel_j0", -math.inf, [0.0]),
+        ("special.bessel_y1", math.inf, [0.0]),
+        ("special.bessel_y1", -math.inf, []),
+    ],
+)
+def test_a_bessel_function_of_infinity_may_be_its_limit(name, x, limits):
+    expected = Expected(operators()[name], replace(call(tensor([x])), op=name))
+
+    def is_right(y):
+        return isinstance(judge(expected, {"the result": tensor([y])}), Match)
+
+    assert is_right(math.nan)
+    assert list(filter(is_right, (math.inf, -math.inf, 0.0))) == limits
+
+
+def test_a_slight_error_stays_slight_beside_results_that_are_out_of_range():
+    x = tensor([1.0, 100.0, -90.0, -200.0, -200.0])
+    flushed = (x.exp() * 1.0001).where(x > 0, 0.0)
+    assert judge(Expected(operators()["exp"], call(x)), {"the result": flushed}).is_slight
+
+
+def test_a_complex_logcumsumexp_has_a_reference_however_far_apart_its_terms_are():
+    op = operators()["logcumsumexp"]
+    adjusted = op.adjust(call(tensor([398 - 66j, -321 - 131j]), 0))
+    assert Expected(op, adjusted).true_value("defining property 0 (its size)").isfinite().all()
 
 
 def test_an_operand_that_is_given_by_keyword_has_rounding_errors_too():

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, fields, replace
 import torch
 from torch import Tensor
 
-from torch_conform.calls import Call, Form, Placement, is_inexact, values
+from torch_conform.calls import Call, Form, Placement, is_inexact, leaves, values
 from torch_conform.calls.seeds import seeded
 from torch_conform.calls.values import Draw, NoSuchCallError, Style
 from torch_conform.cases.dry_run import fits
@@ -70,7 +70,8 @@ def call_of(source: CallSource, variation: Variation) -> Call:
             call = _with_other(source, call, name, variation)
     # Only where the result may be far larger than the operands is the dry run worth its time.
     is_long = any(size > 256 for tensor in call.tensors for size in tensor.shape)
-    may_grow = is_long or (source.op.family and source.op.family.multiplies_matrices)
+    multiplies = source.op.family and source.op.family.multiplies_matrices
+    may_grow = is_long or multiplies or _is_a_far_range(call)
     largest = max((_LARGEST_RESULT, *map(Tensor.numel, call.tensors)))
     if may_grow and not fits(source.op, lambda: call, largest):
         raise NoSuchCallError
@@ -86,6 +87,12 @@ def call_of(source: CallSource, variation: Variation) -> Call:
         if index < len(call.tensors) and layout.changes(call.tensors[index])
     }
     return replace(call, placements=layouts, form=variation.form, outer=outer)
+
+
+def _is_a_far_range(call: Call) -> bool:
+    """Whether it has no operands, and a number that would be too large for a result's length."""
+    numbers = (x for x in leaves((call.args, call.kwargs)) if type(x) in (int, float))
+    return not call.tensors and any(abs(x) > _LARGEST_RESULT for x in numbers)
 
 
 def _base_call(

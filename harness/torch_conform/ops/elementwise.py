@@ -197,7 +197,8 @@ define("log", rule=_function(domain=(0.0, None)), **_WHOLE_RANGES)
 define("log10 log2", rule=_function(domain=(0.0, None)), whole_range=True)
 define("log1p", rule=_function(domain=(-1.0, None)), whole_range=True)
 define("acos asin", rule=_function(domain=(-1.0, 1.0)))
-define("atanh cosh exp2 expm1 sinh", rule=_function())
+define("atanh cosh expm1 sinh", rule=_function())
+define("exp2", rule=_function(), adjust=_changed(0, _few_turns))
 define("acosh asinh atan atan2 hypot", rule=_function(), whole_range=True)
 define("exp", rule=_function(), keeps_layout=True)
 define("tanh", rule=_function(), whole_range=True, keeps_layout=True)
@@ -238,7 +239,9 @@ def _at_trigammas_poles(call: Call, actual: Tensor) -> Tensor:
 def _at_its_limit(call: Call, actual: Tensor) -> Tensor:
     """For an infinity torch's own kernels give NaN, and a maths library the function's limit."""
     x = widened(call.tensors[0]) * 1.0
-    return x.isinf() & (actual == (x.abs() if call.op.endswith("i0") else x))
+    limits = {"i0": x.abs(), "i1": x, "j0": 0, "j1": 0, "y0": 0, "y1": 0}
+    has_limit = x.isposinf() if call.op[-2] == "y" else x.isinf()
+    return has_limit & (actual == limits[call.op[-2:]])
 
 
 _OFF_THE_POLES = _changed(0, lambda x: x.where((x > 0) | (x != x.round()), 1 - x))
@@ -257,7 +260,7 @@ define("special_hermite*", rule=replace(_RECURS, absolute_ulps=0))
 define("special.shifted_chebyshev_polynomial_[uv]*", adjust=_not_just_above_zero, **_POLYNOMIAL)
 define("special.*_polynomial_*", **_POLYNOMIAL)
 define("special.zeta", **_within(Domain(1, 9), Domain(0, 100)))
-define("i0 special.i1 special.modified_bessel_i?", also_right=_at_its_limit)
+define("i0 special.i1 special.modified_bessel_i? special.bessel_[jy]?", also_right=_at_its_limit)
 define("special.i0e special_i0e", leniency=LENIENT)
 define(
     "polygamma *polygamma.*",
@@ -269,6 +272,7 @@ define(
 define("special.log_ndtr", adjust_backward=_changed(0, lambda x: x.clamp(min=-(2**10))))
 define(
     "sinc",
+    adjust=_changed(0, _few_turns),
     adjust_backward=_changed(0, lambda x: x.clamp(-(2**15), 2**15) if x.is_floating_point() else x),
 )
 

@@ -17,6 +17,7 @@ from torch_conform.ops.spec import NAN, Family, Recipe, define
 
 _STRAINS = (values.large_mean, values.wide_spread, values.tiny, values.huge, values.negative)
 _LONG_STRAINS = (values.one_sign, values.large_mean)
+_HALF_THE_EXPONENTS = 350  # exp(-708) is the least normal float64
 
 
 def _along(*args: Any, **kwargs: Any) -> list[Recipe]:
@@ -98,6 +99,15 @@ def _any_branch(call: Call, results: list[Tensor]) -> Named | None:
     """A complex logarithm is defined only up to whole turns."""
     (log,) = results
     return {"its size": log.real, "its phase": (1j * log.imag).exp()} if log.is_complex() else None
+
+
+def _no_subnormal_terms(call: Call) -> Call:
+    """For one of those the CPU's complex kernel, which is the reference, gives NaN."""
+    x = call.tensors[0]
+    if not x.is_complex() or not (x.real.abs() > _HALF_THE_EXPONENTS).any():
+        return call
+    near = x.real.clamp(-_HALF_THE_EXPONENTS, _HALF_THE_EXPONENTS)
+    return call.with_tensor(0, torch.complex(near.where(x.real.isfinite(), x.real), x.imag))
 
 
 def _shrinkage(args: Any, shrinkage: float) -> float:
@@ -191,7 +201,7 @@ _SCANS = [*_BY_POSITION, lambda t, n=37: call(t(n), 0)]
 _CHOOSES = {"rule": SELECTS, "adjust_backward": _without_ties}
 SCAN("cummax cummin", *_SCANS, properties=chosen(1), **_CHOOSES)
 SCAN("cumsum", *_SCANS, rule=Rule(Kind.SUM), takes_dtype=True, leniency=LENIENT)
-SCAN("logcumsumexp", *_SCANS, properties=_any_branch, leniency=LENIENT)
+SCAN("logcumsumexp", *_SCANS, properties=_any_branch, adjust=_no_subnormal_terms, leniency=LENIENT)
 define("_logcumsumexp cumulative_trapezoid", leniency=LENIENT)
 SCAN(
     "cumprod",

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_conform.calls import agree, fetch, identical, is_inexact, widened
 from torch_conform.device.capabilities import dtype_name
 from torch_conform.device.target import current_adapter
+from torch_conform.ops.rounding import underflow
 from torch_conform.ops.rules import Kind
 from torch_conform.oracle.compare import Reference, difference, wrong_elements
 from torch_conform.oracle.expected import Expected
@@ -128,8 +129,10 @@ def _is_nearly(actual: Tensor, true_value: Tensor) -> bool:
     if actual.shape != true_value.shape or not is_inexact(actual):
         return False
     got, size = widened(actual), true_value.abs().nan_to_num(0.0, 0.0)
-    is_near = (got - true_value).abs() <= _SLIGHT * (size + size.flatten().median())
-    return bool((is_near | agree(got, true_value)).all())
+    # Where the true value is out of the dtype's range, a zero or an infinity is right.
+    near = _SLIGHT * (size + size.flatten().median()) + underflow(actual.dtype.to_real())
+    is_near = (got - true_value).abs() <= near
+    return bool((is_near | agree(actual, true_value.to(actual.dtype))).all())
 
 
 def _record_mean_ulps(actual: Tensor, true_value: Tensor) -> None:
