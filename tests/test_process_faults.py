@@ -227,3 +227,15 @@ def test_a_run_in_which_everything_was_skipped_concludes_nothing(project):
     assert run.code == 3
     assert run.statuses() == {"test_skipped": "skip", "test_b.py": "skip"}
     assert "1  not today" in run.output
+
+
+@pytest.mark.parametrize(
+    ("arguments", "seconds"),
+    [((), 300), (("--level=full",), 900), (("--level=full", "--timeout=50"), 50)],
+)
+def test_the_full_level_has_a_longer_limit_unless_one_is_given(project, arguments, seconds):
+    source = f"""
+        import os
+        def test_a(): assert float(os.environ["TORCH_CONFORM_TIMEOUT"]) == {seconds}
+    """
+    assert project.write(test_a=source).run(".", "-j1", *arguments).code == 0

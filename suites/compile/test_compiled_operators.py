@@ -71,7 +71,7 @@ def test_dynamic_shapes(check, source):
 @at_the_full_level(float32, bfloat16, int64)
 def test_generated(check):
     """Optional arguments in pairs, with sizes, values and layouts from the seed."""
-    variations.generated(check, 0.3)
+    variations.generated(check, 0.3, for_a_factory=1)
 
 
 if __name__ == "__main__":

@@ -54,12 +54,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--failed-in", type=Path, metavar="RUN", help="only what was unexpected in that run")
     add("--list", action="store_true", help="print the selected ids and run nothing")
     add("-j", "--jobs", type=at_least(1), metavar="N", help="worker processes")
-    add("--timeout", type=_seconds, metavar="SECONDS", help="for one test (default: 300)")
+    add(
+        "--timeout",
+        type=_seconds,
+        metavar="SECONDS",
+        help="for one test (default: 300; 900 at the full level)",
+    )
     add(
         "--import-timeout",
         type=_seconds,
         metavar="SECONDS",
-        help="for importing one file (default: twice --timeout, and at least 30)",
+        help="for importing one file (default: 600, or twice --timeout and at least 30)",
     )
     add("--isolation", type=_isolation, metavar="MODE", help="auto (default), fork or exec")
     add(

@@ -13,17 +13,21 @@ from torch_conform.oracle.expected import Expected
 
 _ATTEMPTS = 6  # at a valid call, for each goal
 _FEWEST, _MOST, _FOR_EACH_GOAL = 6, 72, 3
-_FOR_A_FACTORY = 12
 _MOST_FAILURES = 8  # each takes long to simplify
 
 
-def generated(card: Scorecard, effort: float = 1, check: Check | None = None) -> None:
-    """Runs a whole test, of `effort` times the usual number of calls. Each gets `check`, if any."""
+def generated(
+    card: Scorecard, effort: float = 1, check: Check | None = None, for_a_factory: float = 12
+) -> None:
+    """Runs a whole test, of `effort` times the usual number of calls. Each gets `check`, if any.
+
+    Only a factory's numbers can vary, and in eager mode its calls cost little, so it gets more.
+    """
     __tracebackhide__ = True
     with card.scoring():
         generator = Generator(card.source)
-        if not generator.has_operands:  # a call costs little, and only its numbers can vary
-            effort = max(effort, _FOR_A_FACTORY)
+        if not generator.has_operands:
+            effort = max(effort, for_a_factory)
         count = round(effort * min(max(_FOR_EACH_GOAL * len(generator.goals), _FEWEST), _MOST))
         for goal in itertools.islice(itertools.cycle(generator.goals), count):
             if len(card.failed) >= _MOST_FAILURES:

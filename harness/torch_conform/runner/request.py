@@ -17,6 +17,8 @@ from torch_conform.runner.machine import Limits, Setup
 from torch_conform.worker.protocol import Filter, SourceFile
 
 DEFAULT_RERUNS = 20
+# A right compiler takes minutes for some of them.
+_SECONDS_FOR_A_FULL_TEST = 900
 
 
 @dataclass(frozen=True)
@@ -35,19 +37,23 @@ class Request:
     @classmethod
     def from_arguments(cls, arguments: argparse.Namespace, directory: Path) -> Self:
         files = targets.files_of(arguments.targets or (), directory)
+        selection = Selection.from_arguments(arguments)
         timeout = arguments.timeout or Limits.test
+        importing = arguments.import_timeout or max(30, 2 * timeout)
+        if selection.level == "full" and not arguments.timeout:
+            timeout = _SECONDS_FOR_A_FULL_TEST
         keyword = ("-k", arguments.keyword) if arguments.keyword else ()
         return cls(
             setup=Setup(
                 choice=DeviceChoice.from_arguments(arguments),
                 isolation=arguments.isolation or "auto",
                 preloads=plan.preloads_for(files),
-                limits=Limits(timeout, arguments.import_timeout or max(30, 2 * timeout)),
+                limits=Limits(timeout, importing),
                 directory=directory,
             ),
             files=files,
             filter=Filter(
-                Selection.from_arguments(arguments),
+                selection,
                 (*keyword, *(arguments.pytest_arguments or ())),
                 frozenset(file.id for file in files if not (file.shipped or any(file.names))),
                 narrows_ids=getattr(arguments, "narrows_ids", False),
