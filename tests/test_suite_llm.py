@@ -3,16 +3,23 @@
 import itertools
 import shlex
 import sys
+from dataclasses import replace
 
 import pytest
 import torch
 from project import COMMAND
 
 from torch_conform import NarrowAccumulator
-from torch_conform.calls import call
+from torch_conform.calls import CPU, call
 from torch_conform.calls.float8 import FORMATS, decoded
 from torch_conform.cases.combinations import covering
+from torch_conform.cases.source import CallSource
+from torch_conform.execute.eager import Eager
+from torch_conform.operators.choices import try_choices
+from torch_conform.operators.scorecard import Scorecard
 from torch_conform.ops.low_precision import narrow_sum_error
+from torch_conform.ops.op_db import operators
+from torch_conform.ops.spec import Choices
 
 E4M3 = torch.float8_e4m3fn
 
@@ -46,6 +53,23 @@ def test_every_pair_of_choices_is_covered_by_few_calls(seed):
         seen = {tuple(each[name] for name in names) for each in found}
         assert seen == set(itertools.product(*(table[name] for name in names)))
     assert len(found) < 40
+
+
+@pytest.mark.usefixtures("run")
+@pytest.mark.parametrize(("thorough", "paired"), [(False, {1, 2}), (True, {1, 2, 3})])
+def test_the_full_level_pairs_the_rarer_values_but_not_the_largest(thorough, paired):
+    made = set()
+
+    def recipe(t, rows, n):
+        made.add((rows, n))
+        return call(t(rows, n))
+
+    table = {"rows": (1, 2), "n": (1, 2)}
+    choices = Choices(recipe, table, alone={"n": (3, 4)}, largest={"n": (4,)})
+    op = replace(operators()["neg"], choices=choices)
+    try_choices(Scorecard(CallSource(op, torch.float32, thorough=thorough), Eager(CPU)))
+    assert {n for rows, n in made if rows == 2} == paired
+    assert {n for rows, n in made if rows == 1} == {1, 2, 3, 4}
 
 
 def summed_with_few_bits(left, right, bits):

@@ -34,7 +34,8 @@ def try_choices(card: Scorecard, crossed: bool = True, together: bool = True) ->
         table = {name: [values[0]] for name, values in _table(source).items()}
         for name, values in _table(source).items():
             for value in (*values[1:], *choices.alone.get(name, ())):
-                is_paired = source.thorough or value in values
+                is_largest = value in choices.largest.get(name, ())
+                is_paired = value in values or (source.thorough and not is_largest)
                 if _try(card, {name: value}) and is_paired:
                     table[name].append(value)
         if works and together:

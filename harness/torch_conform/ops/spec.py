@@ -59,6 +59,8 @@ class Choices:
     alone: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # paired at the full level
     crossed: tuple[str, ...] = ()  # the keywords of which every combination is tried
     any_gradient: bool = True  # else the incoming one must be dense
+    #: Those of `alone` that are never paired: with another large size, a reference takes minutes.
+    largest: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

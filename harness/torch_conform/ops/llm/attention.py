@@ -157,6 +157,7 @@ _CHOICES = Choices(
         "scale": (1.0, 0.0, -0.2),
     },
     crossed=("lengths", "heads", "mask"),
+    largest={"lengths": (513, "1/4099"), "heads": ("many",)},
 )
 _program = partial(program, function=attend, backward=FLOATS, reference=_reference)
 SDPA = [
