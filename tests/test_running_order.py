@@ -78,7 +78,7 @@ NEEDS = {
 
 
 def first_on_the_card(names, slots, count):
-    """The jobs that are on the card together, before any has ended."""
+    """The jobs that are on the card together before any has ended, with their shares of cores."""
     on_the_card, released = [], threading.Event()
 
     class Waiting(Job):
@@ -88,7 +88,7 @@ def first_on_the_card(names, slots, count):
 
         def run(self, seat):
             if not released.is_set():
-                on_the_card.append(self.name)
+                on_the_card.append((self.name, seat.share_of_cores))
             assert released.wait(30)
 
     def release_a_turn_after_they_came():
@@ -118,4 +118,9 @@ def first_on_the_card(names, slots, count):
     ],
 )
 def test_ranks_share_their_card_only_with_tests_that_compile(names, slots, together):
-    assert first_on_the_card(names, slots, len(together)) == together
+    assert [name for name, _ in first_on_the_card(names, slots, len(together))] == together
+
+
+def test_ranks_have_all_cores_unless_something_compiles_beside_them():
+    assert first_on_the_card(["2 ranks"], 8, 1) == [("2 ranks", 1)]
+    assert first_on_the_card(["2 ranks", "compile"], 8, 2)[0] == ("2 ranks", 1 / 8)

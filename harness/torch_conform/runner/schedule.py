@@ -188,7 +188,8 @@ class Scheduler:
             for card in on.keys() & seat.cards:
                 on[card].append(other.demand)
         free = [card for card in self._cards if not on[card] or self._fits(demand, on[card])]
-        if demand.alone and not demand.sharing_ranks:
+        rest = (each.demand for each in (*self._running, *self._waiting))
+        if demand.alone and not any(map(demand.admits, rest)):
             wanted = min(demand.most_cards, len(self._cards))
             share = wanted / min(len(self._cards), max(self.slots, wanted))
             return Seat(tuple(free[:wanted]), share) if len(free) >= wanted else None
