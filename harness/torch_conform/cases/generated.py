@@ -91,8 +91,10 @@ def call_of(source: CallSource, variation: Variation) -> Call:
 
 def _is_a_far_range(call: Call) -> bool:
     """Whether it has no operands, and a number that would be too large for a result's length."""
+    if call.tensors:
+        return False
     numbers = (x for x in leaves((call.args, call.kwargs)) if type(x) in (int, float))
-    return not call.tensors and any(abs(x) > _LARGEST_RESULT for x in numbers)
+    return any(abs(x) > _LARGEST_RESULT for x in numbers)
 
 
 def _base_call(

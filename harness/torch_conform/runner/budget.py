@@ -162,7 +162,7 @@ def _repeated(worth: float, repeats: float) -> float:
 def _candidates(
     file: plan.ListedFile, history: History, workers: int, cards: int
 ) -> Iterator[_Candidate]:
-    demands = {needs: plan.demand_of(needs, cards) for needs in {each.needs for each in file.tests}}
+    demands = plan.demands_of(file.tests, cards)
     blocked = {each: max(1, workers // cards) if each.alone else 1 for each in demands.values()}
     openings = {each: _opening(file, each, history, workers) * blocked[each] for each in blocked}
     for test in file.tests:

@@ -61,6 +61,11 @@ def demand_of(needs: Needs, cards: int) -> CardDemand:
     return CardDemand(needs.cards, min(wanted, cards), wanted > 1 or is_whole, sharing_ranks)
 
 
+def demands_of(tests: Sequence[PlannedTest], cards: int) -> dict[Needs, CardDemand]:
+    """Each once: thousands of tests have the same few needs."""
+    return {needs: demand_of(needs, cards) for needs in {test.needs for test in tests}}
+
+
 def parts_of(
     tests: Sequence[PlannedTest],
     cards: int,
@@ -69,7 +74,7 @@ def parts_of(
 ) -> Iterator[tuple[CardDemand, list[PlannedTest]]]:
     """One file's tests in the groups that share a process."""
     groups: dict[CardDemand, list[PlannedTest]] = defaultdict(list)
-    demands = {needs: demand_of(needs, cards) for needs in {test.needs for test in tests}}
+    demands = demands_of(tests, cards)
     for test in _in_running_order(tests):
         groups[demands[test.needs]].append(test)
     for demand, group in groups.items():
