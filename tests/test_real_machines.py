@@ -41,6 +41,38 @@ BROKEN_HOST = """
     torch.sin = abort_on(lambda x: x.is_cpu, torch.sin)
     torch.cos = abort_on(lambda x: not x.is_cpu, torch.cos)
 """
+COS_DAMAGES_MEMORY = """
+    import atexit, os, torch
+    sin, cos, damaged = torch.sin, torch.cos, []
+    def damaging(x, **options):
+        if not (x.is_cpu or damaged):
+            damaged.append(atexit.register(os.abort))
+        return cos(x, **options)
+    torch.cos = damaging
+    torch.sin = lambda x, **options: os.abort() if damaged else sin(x, **options)
+"""
+CRASHES_IN_THE_COLLECTOR = """
+    import gc, os, torch
+    sin = torch.sin
+    class Damaged:
+        def __del__(self): os.abort()
+    def collecting(x, **options):
+        garbage = Damaged()
+        garbage.cycle = garbage
+        del garbage
+        gc.collect()
+    torch.sin = collecting
+"""
+SIN_AND_COS = ("operators", "--op=sin", "--op=cos", "--dtype=float32", "-k", "test_samples")
+
+
+def known_crash(project, op, signature):
+    project.write_file(
+        "known.toml",
+        f'format = 1\n[[known]]\npattern = "test_samples[{op}-*]"\nstatus = ["flaky", "crash"]\n'
+        f'signature = "{signature}"\nreason = "it damages memory"\n',
+    )
+    return "--expect=known.toml"
 
 
 def test_a_card_that_serves_one_process_at_a_time_needs_no_flag(project):
@@ -52,12 +84,34 @@ def test_a_card_that_serves_one_process_at_a_time_needs_no_flag(project):
 
 def test_a_crash_in_the_reference_is_not_the_devices(project):
     project.write(host=BROKEN_HOST)
-    selection = ("operators", "--op=sin", "--op=cos", "--dtype=float32", "-k", "test_samples")
-    run = project.run(*selection, "--import=host", "--reruns=0", device="sim")
+    run = project.run(*SIN_AND_COS, "--import=host", "--reruns=0", device="sim")
     sin, cos = (run[f"test_samples[{op}-float32]"] for op in ("sin", "cos"))
     assert (sin["status"], cos["status"]) == ("not_run", "crash")
     assert "says nothing of the device" in sin["reason"]
     assert "Not judged" in run.output
+
+
+def test_a_known_crash_counts_wherever_the_process_dies(project):
+    known = known_crash(project.write(host=BROKEN_HOST), "sin", "SIGABRT")
+    run = project.run(*SIN_AND_COS, known, "--import=host", "--reruns=0", device="sim")
+    assert run["test_samples[sin-float32]"]["status"] == "crash"
+
+
+@pytest.mark.parametrize(("signature", "is_spared"), [("SIGABRT", True), ("CUDA error", False)])
+def test_no_test_shares_a_process_after_one_that_may_damage_it(project, signature, is_spared):
+    known = known_crash(project.write(host=COS_DAMAGES_MEMORY), "cos", signature)
+    run = project.run(*SIN_AND_COS, known, "--import=host", "--reruns=0", "-j1", device="sim")
+    assert run["test_samples[cos-float32]"]["status"] == "pass"
+    assert (run["test_samples[sin-float32]"]["status"] == "pass") is is_spared
+    assert (run.code == 0) is is_spared
+
+
+def test_a_crash_in_the_garbage_collector_is_not_put_down_to_the_reference(project):
+    project.write(host=CRASHES_IN_THE_COLLECTOR)
+    run = project.run(*SIN_AND_COS, "--import=host", "--reruns=0", device="sim")
+    sin = run["test_samples[sin-float32]"]
+    assert sin["status"] == "crash"
+    assert "an earlier call may have damaged memory" in sin["reason"]
 
 
 @pytest.mark.parametrize(

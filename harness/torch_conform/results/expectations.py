@@ -60,6 +60,9 @@ class Expectations:
                 return f"{name} is not declared as supported"
         return ""
 
+    def expects_a_signal(self, test_id: str) -> bool:
+        return any(entry.expects_a_signal for entry in self._in_force(test_id))
+
     def explaining(self, result: Result) -> KnownFailure | None:
         """The entry that this result fulfils or, for a pass, contradicts."""
         if result.status is Status.PASS:

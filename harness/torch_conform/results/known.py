@@ -42,6 +42,12 @@ class KnownFailure:
     def never_runs(self) -> bool:
         return Status.SKIP in self.statuses
 
+    @property
+    def expects_a_signal(self) -> bool:
+        """Whether it is for a crash such as a segfault, and not only for a spoilt card."""
+        is_any_crash = not self.signatures
+        return Status.CRASH in self.statuses and (is_any_crash or "SIG" in str(self.signatures))
+
     def applies_to(self, identity: Mapping[str, Any]) -> bool:
         return all(holds(key, wanted, identity) for key, wanted in self.conditions.items())
 

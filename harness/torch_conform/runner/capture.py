@@ -68,9 +68,18 @@ def tidy_stacks(dump: str) -> str:
     return "\n".join(line for line in dump.splitlines() if not _HARNESS_FRAME.match(line)).strip()
 
 
+def crashed_in_the_collector(stacks: str) -> bool:
+    """It runs at any time and visits any object, so the stack below it shows no culprit."""
+    return "\n  Garbage-collecting" in _crashed_thread(stacks)
+
+
 def crashed_in_the_reference(stacks: str) -> bool:
-    crashed = stacks.partition("Current thread")[2].partition("\n\n")[0]
-    return " in run_the_reference" in crashed
+    is_inside = " in run_the_reference" in _crashed_thread(stacks)
+    return is_inside and not crashed_in_the_collector(stacks)
+
+
+def _crashed_thread(stacks: str) -> str:
+    return stacks.partition("Current thread")[2].partition("\n\n")[0]
 
 
 def last_place_in(stacks: str, file_name: str) -> str:

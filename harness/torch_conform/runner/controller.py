@@ -198,7 +198,7 @@ class _Controller:
         )
         self._progress.start(total)
         self._recorder.tick()
-        files = [self._without_the_excused(file) for file in files]
+        files = [self._with_known_failures(file) for file in files]
         probed = self._probe(files)
         first, rest = plan.foundations_apart(files)
         self._scheduler.run(self._batches(first, probed), self._recorder.tick)
@@ -218,12 +218,16 @@ class _Controller:
                 "Fix that first, or give --keep-going"
             )
 
-    def _without_the_excused(self, file: plan.ListedFile) -> plan.ListedFile:
-        """Skips the tests that the known failures say not to run, and returns the rest."""
+    def _with_known_failures(self, file: plan.ListedFile) -> plan.ListedFile:
+        """Skips the tests that the known failures say not to run, and marks those that crash."""
         left = []
         for test in file.tests:
+            test_id = f"{file.source.id}::{test.name}"
             if why := self._excuse(file, test):
-                self._recorder.record(Result(f"{file.source.id}::{test.name}", Status.SKIP, why))
+                self._recorder.record(Result(test_id, Status.SKIP, why))
+            # A user's tests may depend on the process that they share.
+            elif file.source.shipped and self._run.expectations.expects_a_signal(test_id):
+                left.append(test._replace(damages_memory=True))
             else:
                 left.append(test)
         return replace(file, tests=left)

@@ -12,7 +12,11 @@ from dataclasses import replace
 from torch_conform.errors import InconclusiveError
 from torch_conform.results.records import NO_REFERENCE, Result, Status
 from torch_conform.results.text import first_line, head_and_tail
-from torch_conform.runner.capture import crashed_in_the_reference, last_place_in
+from torch_conform.runner.capture import (
+    crashed_in_the_collector,
+    crashed_in_the_reference,
+    last_place_in,
+)
 from torch_conform.runner.launch import Worker, WorkerLost
 from torch_conform.runner.machine import Machine, Seat
 from torch_conform.worker import protocol
@@ -113,19 +117,20 @@ def _run_queue(
 ) -> Iterator[Result]:
     test = _take(queue)
     while test:
-        following = _take(queue)
+        # Damage that did not crash this test could crash any later one.
+        following = None if test.damages_memory else _take(queue)
         step = protocol.TestStep(
             test.name,
             following.name if following else None,
             test.timeout or machine.limits.test,
         )
-        finished = _run_one(machine, worker, file, step)
+        finished = _run_one(machine, worker, file, step, test.damages_memory)
         if finished.spent:
             # If the card was reset, a next file's first test would take the blame.
             machine.idle_workers.end_those_on_a_card()
         if finished.fault:
             yield finished.fault
-        if (finished.is_last or not following) and not finished.spent:
+        if (finished.is_last or not following) and not (finished.spent or test.damages_memory):
             # Before the last result, so that a run killed now cannot forget a fault at exit.
             yield from _await_exit(machine, worker, file)
         yield finished.result
@@ -152,9 +157,14 @@ def _await_listing(machine: Machine, worker: Worker, file: protocol.SourceFile) 
 
 
 def _run_one(
-    machine: Machine, worker: Worker, file: protocol.SourceFile, step: protocol.TestStep
+    machine: Machine,
+    worker: Worker,
+    file: protocol.SourceFile,
+    step: protocol.TestStep,
+    damages_memory: bool,
 ) -> protocol.Finished:
     worker.send(step)
+    can_blame_the_reference = machine.report.identity["type"] != "cpu" and not damages_memory
     started = time.monotonic()
     remaining, on_the_clock, first_failure = step.timeout, True, ""
     while True:
@@ -168,7 +178,7 @@ def _run_one(
             result = _result_of(lost, f"{file.id}::{step.name}", file, worker)
             if first_failure:
                 result.reason = first_line(f"{result.reason}, after failing with: {first_failure}")
-            elif crashed_in_the_reference(lost.stacks) and machine.report.identity["type"] != "cpu":
+            elif can_blame_the_reference and crashed_in_the_reference(lost.stacks):
                 result.status, result.reason = Status.NOT_RUN, f"{NO_REFERENCE}: {result.reason}"
             result.seconds = round(time.monotonic() - started, 4)
             return protocol.Finished(result, spent=True)
@@ -202,5 +212,9 @@ def _await_exit(machine: Machine, worker: Worker, file: protocol.SourceFile) -> 
 def _result_of(
     lost: WorkerLost, id: str, file: protocol.SourceFile, worker: Worker, when: str = ""
 ) -> Result:
-    reason = first_line(when + lost.cause + last_place_in(lost.stacks, file.path.name))
-    return Result(id, lost.status, reason, detail=lost.stacks, output=worker.take_output())
+    reason = when + lost.cause + last_place_in(lost.stacks, file.path.name)
+    if crashed_in_the_collector(lost.stacks):
+        reason += ", in Python's garbage collector: an earlier call may have damaged memory"
+    return Result(
+        id, lost.status, first_line(reason), detail=lost.stacks, output=worker.take_output()
+    )

@@ -129,6 +129,7 @@ class PlannedTest(NamedTuple):
     timeout: float | None = None
     ops: tuple[str, ...] = ()  # the names that --op selects it by
     calls: int = 0  # how often a recorded program made its call
+    damages_memory: bool = False  # a known failure says that a signal may kill its process
 
 
 @dataclass(frozen=True)
