@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torch_conform.calls import Call, call, is_inexact, values, widened
 from torch_conform.calls.values import ANY, Domain
+from torch_conform.ops.operands import LARGEST_EXPONENT, changed, few_turns, real_part_within
 from torch_conform.ops.rounding import LENIENT, Arithmetic
 from torch_conform.ops.rules import CANCELLING_ULPS, EXACT, MOVES, POINTWISE, Args, Kind, Rule
 from torch_conform.ops.spec import Family, Recipe, define
@@ -32,13 +33,6 @@ def _unary(*args: Any, **kwargs: Any) -> Recipe:
 
 def _unary_in_4d(**kwargs: Any) -> Recipe:
     return lambda t: call(t(2, 3, 4, 5), **kwargs)
-
-
-def _changed(index: int, change: Callable[[Tensor], Tensor]) -> Callable[[Call], Call]:
-    """An operand that is a Python number is left as it is."""
-    return lambda call: (
-        call.with_tensor(index, change(call.tensors[index])) if call.tensors[index:] else call
-    )
 
 
 # Arithmetic
@@ -115,13 +109,6 @@ def _positive_base(call: Call) -> Call:
     return call.with_tensor(1, call.tensors[1].abs()) if is_real else call
 
 
-def _few_turns(exponent: Tensor) -> Tensor:
-    """A large complex exponent makes an angle whose rounding leaves the result any phase."""
-    if not exponent.is_complex() or (exponent.abs() < 16).all():
-        return exponent
-    return torch.complex(exponent.real.clamp(-9, 9), exponent.imag.clamp(-9, 9))
-
-
 def _function(ulps: int = 4, **facts: Any) -> Rule:
     return Rule(Kind.FUNCTION, pointwise=True, ulps=ulps, **facts)
 
@@ -152,20 +139,20 @@ define(
     "bitwise_*_shift",
     limits=lambda d: (ANY, Domain(0, torch.iinfo(d).bits - 1)) if d in values.INTEGERS else None,
 )
-define("float_power", widens=True, adjust=_changed(1, _few_turns))
+define("float_power", widens=True, adjust=changed(1, few_turns))
 define("lcm", adjust=_multiples_that_fit)
-define("ldexp", adjust=_changed(1, _few_turns), **_within(ANY, Domain(-9, 9)))
+define("ldexp", adjust=changed(1, few_turns), **_within(ANY, Domain(-9, 9)))
 define(
     "pow",
     rule=_function(roundings=2, between_ends=_power_between_ends),  # a cube is two products
     limits=lambda dtype: None if is_inexact(dtype) else (ANY, _DEGREE),
-    adjust=_changed(1, _few_turns),
+    adjust=changed(1, few_turns),
     takes_host_scalars=True,
 )
 define(
     "__rpow__",
     limits=lambda dtype: None if is_inexact(dtype) else (_DEGREE, ANY),
-    adjust=_changed(0, _few_turns),
+    adjust=changed(0, few_turns),
     adjust_backward=_positive_base,
 )
 ELEMENTWISE(
@@ -198,7 +185,7 @@ define("log10 log2", rule=_function(domain=(0.0, None)), whole_range=True)
 define("log1p", rule=_function(domain=(-1.0, None)), whole_range=True)
 define("acos asin", rule=_function(domain=(-1.0, 1.0)))
 define("atanh cosh expm1 sinh", rule=_function())
-define("exp2", rule=_function(), adjust=_changed(0, _few_turns))
+define("exp2", rule=_function(), adjust=changed(0, few_turns))
 define("acosh asinh atan atan2 hypot", rule=_function(), whole_range=True)
 define("exp", rule=_function(), keeps_layout=True)
 define("tanh", rule=_function(), whole_range=True, keeps_layout=True)
@@ -206,7 +193,8 @@ define("cos sin", rule=_function(between_ends=_pole(0, lambda x: 1, 2.0)), whole
 define("tan", rule=_function(between_ends=_pole(0, lambda x: (x % math.pi - math.pi / 2).abs())))
 define("erf", rule=_function(short_polynomial=True), leniency=LENIENT)
 define("erfc", rule=Rule(ulps=4))
-define("sigmoid", rule=Rule(ulps=4), whole_range=True, keeps_layout=True)
+_EXP_IN_RANGE = real_part_within(LARGEST_EXPONENT)
+define("sigmoid", rule=Rule(ulps=4), adjust=_EXP_IN_RANGE, whole_range=True, keeps_layout=True)
 define("logaddexp", whole_range=True)
 ELEMENTWISE("logaddexp2", lambda t, rows=5, n=37: call(t(rows, n), t(rows, n)))
 define("polar", rule=POINTWISE)
@@ -244,7 +232,13 @@ def _at_its_limit(call: Call, actual: Tensor) -> Tensor:
     return has_limit & (actual == limits[call.op[-2:]])
 
 
-_OFF_THE_POLES = _changed(0, lambda x: x.where((x > 0) | (x != x.round()), 1 - x))
+def _off_the_poles(x: Tensor) -> Tensor:
+    """Far below zero they are so few roundings apart that any operand may be beside one."""
+    return x.where((x > 0) | ((x != x.round()) & (x > _LOWEST_GAMMA_OPERAND)), 1 - x)
+
+
+_LOWEST_GAMMA_OPERAND = -20
+_OFF_THE_POLES = changed(0, _off_the_poles)
 _CANCELS = Rule(absolute_ulps=CANCELLING_ULPS)
 _GAMMA_SERIES = Rule(ulps=64, extra=_exponent_error)
 _RECURS = replace(_CANCELS, operand_ulps=32)  # it rounds once for each degree of its polynomial
@@ -264,16 +258,16 @@ define("i0 special.i1 special.modified_bessel_i? special.bessel_[jy]?", also_rig
 define("special.i0e special_i0e", leniency=LENIENT)
 define(
     "polygamma *polygamma.*",
-    limits=lambda dtype: (Domain(-20),),  # it counts up from the operand to 0
+    limits=lambda dtype: (Domain(_LOWEST_GAMMA_OPERAND),),  # it counts up from the operand to 0
     also_right=_at_trigammas_poles,
     adjust_backward=_OFF_THE_POLES,
 )
 # Further out, the gradient that every device shares cancels x²/2, or loses its cosine's phase.
-define("special.log_ndtr", adjust_backward=_changed(0, lambda x: x.clamp(min=-(2**10))))
+define("special.log_ndtr", adjust_backward=changed(0, lambda x: x.clamp(min=-(2**10))))
 define(
     "sinc",
-    adjust=_changed(0, _few_turns),
-    adjust_backward=_changed(0, lambda x: x.clamp(-(2**15), 2**15) if x.is_floating_point() else x),
+    adjust=changed(0, few_turns),
+    adjust_backward=changed(0, lambda x: x.clamp(-(2**15), 2**15) if x.is_floating_point() else x),
 )
 
 # Exact operators
@@ -368,7 +362,7 @@ define("half to", in_own_dtype=True, keeps_layout=True)
 define("bool", in_own_dtype=True, style=values.few)
 define("char int long short", in_own_dtype=True, **_within(Domain(-127, 127)))
 # C++ leaves the cast of a negative float to an unsigned type undefined.
-_NOT_NEGATIVE = _changed(0, lambda x: x.abs().to(x.dtype) if x.dtype.is_signed else x)
+_NOT_NEGATIVE = changed(0, lambda x: x.abs().to(x.dtype) if x.dtype.is_signed else x)
 define("byte", in_own_dtype=True, adjust=_NOT_NEGATIVE, **_within(Domain(0, 255)))
 define("chalf", unchecked="it returns complex32, which torch calls experimental")
 define("jiterator_*", unchecked="it compiles CUDA source, and so is no operator of a port")
@@ -381,6 +375,7 @@ ELEMENTWISE("F.hardswish", _unary(), _unary_in_4d())
 ELEMENTWISE("F.leaky_relu", _unary(0.125), _unary_in_4d())
 ELEMENTWISE("F.prelu", lambda t, rows=5, c=7, n=9: call(t(rows, c, n), t(c)), has_parameter=True)
 ELEMENTWISE("F.softplus", _unary(), _unary_in_4d(beta=2.0, threshold=3.0), whole_range=True)
+define("F.silu.complex", adjust=_EXP_IN_RANGE)
 define("F.hardshrink F.hardtanh F.relu6 F.softshrink F.threshold", masks_gradient=True)
 define("F.relu", masks_gradient=True, keeps_layout=True)
 define("_prelu_kernel* celu elu elu_backward gelu hardsigmoid* hardswish*", rule=POINTWISE)

@@ -332,7 +332,9 @@ NORMALISATION(
     adjust=_no_negative_scale,
 )
 NORMALISATION("F.normalize", lambda t, rows=5, n=37: call(t(rows, n)), unseen_complex_gradient=True)
-NORMALISATION("renorm", lambda t, rows=5, n=37: call(t(rows, n), 2, 0, 1.0))
+NORMALISATION(
+    "renorm", lambda t, rows=5, n=37: call(t(rows, n), 2, 0, 1.0), unseen_complex_gradient=True
+)
 
 
 def _other_axes(a: Any, dims: int) -> list[Any]:
@@ -353,9 +355,13 @@ def _saved_sum(args: Args, result: Tensor, error: float, arithmetic: Arithmetic)
 
 
 def _second_sum(args: Args, result: Tensor, error: float, arithmetic: Arithmetic) -> Any:
-    """Fused attention finds the term that softmax's gradient subtracts by a sum that errs apart."""
+    """Fused attention finds the term that softmax's gradient subtracts by a sum that errs apart.
+
+    A kernel of its own may store each term of that sum first, and so round each subnormal one.
+    """
     if not arithmetic.fused:
-        return None
+        each = (args[0] * args[1]).abs().nan_to_num_().clamp_(max=underflow(arithmetic.precision))
+        return each + 2 * args[1] * each.square().sum(args[2], keepdim=True).sqrt()
     size = args[0].abs().nan_to_num_(0.0, 0.0)
     # That sum's terms are as large as the row's own gradient, which may be far above the mean.
     return args[1] * (size.mean(args[2], keepdim=True).clamp(min=size.mean()) * error)

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from torch_conform.calls import Call, call, values
 from torch_conform.ops.properties import Named
-from torch_conform.ops.rules import EXACT, Rule
+from torch_conform.ops.rounding import Arithmetic
+from torch_conform.ops.rules import EXACT, Args, Rule
 from torch_conform.ops.spec import Family, Properties, define
 
 
@@ -140,6 +141,13 @@ define("_linalg_slogdet", public_results=2, rule=_FACTORISES)
 define("_linalg_check_errors", has_values=False)
 define("*linalg_*", rule=_FACTORISES)
 
+
+def _of_any_signal(args: Args, result: Tensor, error: float, _: Arithmetic) -> Tensor:
+    """Two real signals may share one complex transform, so even one of zeros has errors."""
+    return (result == 0) * (result.abs().nan_to_num_(0.0, 0.0).mean() * error)
+
+
+define("_fft_r2c _fft_c2r", rule=Rule(extra=_of_any_signal))
 SPECTRAL = Family(styles=(values.tiny, values.large_mean), specials=())
 SPECTRAL(
     "fft.fft fft.ifft fft.rfft",

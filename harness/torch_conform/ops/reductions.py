@@ -7,9 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_conform.calls import Call, UncheckableError, call, is_inexact, values
+from torch_conform.calls import Call, UncheckableError, call, is_inexact, leaves, values
 from torch_conform.calls.values import Domain, Draw
 from torch_conform.ops import properties
+from torch_conform.ops.operands import LARGEST_EXPONENT, real_part_within
 from torch_conform.ops.properties import Named, chosen
 from torch_conform.ops.rounding import LENIENT
 from torch_conform.ops.rules import EXACT, SELECTS, Kind, Rule, exact_for
@@ -17,7 +18,6 @@ from torch_conform.ops.spec import NAN, Family, Recipe, define
 
 _STRAINS = (values.large_mean, values.wide_spread, values.tiny, values.huge, values.negative)
 _LONG_STRAINS = (values.one_sign, values.large_mean)
-_HALF_THE_EXPONENTS = 350  # exp(-708) is the least normal float64
 
 
 def _along(*args: Any, **kwargs: Any) -> list[Recipe]:
@@ -101,13 +101,14 @@ def _any_branch(call: Call, results: list[Tensor]) -> Named | None:
     return {"its size": log.real, "its phase": (1j * log.imag).exp()} if log.is_complex() else None
 
 
-def _no_subnormal_terms(call: Call) -> Call:
-    """For one of those the CPU's complex kernel, which is the reference, gives NaN."""
-    x = call.tensors[0]
-    if not x.is_complex() or not (x.real.abs() > _HALF_THE_EXPONENTS).any():
-        return call
-    near = x.real.clamp(-_HALF_THE_EXPONENTS, _HALF_THE_EXPONENTS)
-    return call.with_tensor(0, torch.complex(near.where(x.real.isfinite(), x.real), x.imag))
+def _with_a_spread(call: Call) -> Call:
+    """A standard deviation has a kink at 0, where a result's rounding decides its gradient."""
+    x, dim = call.tensors[0], call.argument(1, "dim")
+    dims = range(x.dim()) if dim in (None, (), []) or isinstance(dim, bool) else leaves(dim)
+    strides = [x.stride(each) for each in dims if x.dim() and x.size(each) > 1]
+    if strides and not any(strides):
+        raise UncheckableError("the deviation of equal values has no gradient")
+    return call
 
 
 def _shrinkage(args: Any, shrinkage: float) -> float:
@@ -186,11 +187,10 @@ SPREAD = Family((*_STRAINS, values.small_spread), _LONG_STRAINS, specials=NAN, t
 _SPREADS = [*_along(), *_WHOLE, _along(correction=0)[2]]
 _ONE_RESULT: dict[str, Any] = {"wide_inside": True, "componentwise": True}
 SPREAD("var", *_SPREADS, rule=Rule(formula=lambda *a, **k: _var_mean(*a, **k)[0], **_ONE_RESULT))
-SPREAD(
-    "std", *_SPREADS, rule=Rule(formula=lambda *a, **k: torch.var(*a, **k).sqrt(), **_ONE_RESULT)
-)
+_ROOT_OF_VARIANCE = Rule(formula=lambda *a, **k: torch.var(*a, **k).sqrt(), **_ONE_RESULT)
+SPREAD("std", *_SPREADS, rule=_ROOT_OF_VARIANCE, adjust_backward=_with_a_spread)
 SPREAD("var_mean", *_SPREADS, rule=Rule(formula=_var_mean, wide_inside=True))
-SPREAD("std_mean", *_SPREADS, rule=Rule(wide_inside=True))
+SPREAD("std_mean", *_SPREADS, rule=Rule(wide_inside=True), adjust_backward=_with_a_spread)
 
 SCAN = Family(
     (values.wide_spread, values.tiny, values.negative, values.halves),
@@ -201,7 +201,8 @@ _SCANS = [*_BY_POSITION, lambda t, n=37: call(t(n), 0)]
 _CHOOSES = {"rule": SELECTS, "adjust_backward": _without_ties}
 SCAN("cummax cummin", *_SCANS, properties=chosen(1), **_CHOOSES)
 SCAN("cumsum", *_SCANS, rule=Rule(Kind.SUM), takes_dtype=True, leniency=LENIENT)
-SCAN("logcumsumexp", *_SCANS, properties=_any_branch, adjust=_no_subnormal_terms, leniency=LENIENT)
+_NEAR_TERMS = real_part_within(LARGEST_EXPONENT / 2)
+SCAN("logcumsumexp", *_SCANS, properties=_any_branch, adjust=_NEAR_TERMS, leniency=LENIENT)
 define("_logcumsumexp cumulative_trapezoid", leniency=LENIENT)
 SCAN(
     "cumprod",
