@@ -56,6 +56,14 @@ def test_resume_runs_only_what_is_left(project, number):
     assert (project.folder / "log").read_text().split() == ["first", "blocks", "last"]
 
 
+def test_a_run_that_is_killed_while_it_lists_its_tests_leaves_a_report_that_is_not_green(project):
+    project.write(test_a="import time; open('listing', 'w').close(); time.sleep(1000)")
+    process = project.start(*COMMAND, "run", "test_a.py", "--device=cpu", "--out=out")
+    wait_for((project.folder / "listing").exists, "the file to be imported")
+    process.kill()
+    assert project.finish(process, "out").report["counts"] == {"not_run": 1}
+
+
 @pytest.fixture(scope="module")
 def stopped(new_project):
     project = new_project()

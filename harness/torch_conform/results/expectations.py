@@ -39,11 +39,15 @@ class Expectations:
         )
         upstream = (entry for entry in self.entries if entry.upstream)
         self.upstream = NameIndex(upstream, self._device_type)
+        #: The plan asks about every test, and then each report does.
+        self._named: dict[str, tuple[tuple[str, KnownFailure], ...]] = {}
 
-    def naming(self, test_id: str) -> list[tuple[str, KnownFailure]]:
+    def naming(self, test_id: str) -> tuple[tuple[str, KnownFailure], ...]:
         """Each pattern that matches the id, with its entry."""
-        ours = self._ours.find(on_device(test_id, self._device_type))
-        return [named for _, named in ours] + self.upstream.find(test_id)
+        if test_id not in self._named:
+            ours = self._ours.find(on_device(test_id, self._device_type))
+            self._named[test_id] = (*(named for _, named in ours), *self.upstream.find(test_id))
+        return self._named[test_id]
 
     def _in_force(self, test_id: str) -> list[KnownFailure]:
         return [entry for _, entry in self.naming(test_id) if not entry.has_expired(self.today)]

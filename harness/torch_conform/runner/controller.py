@@ -112,6 +112,8 @@ class _Controller:
             if will_run and (not needs_all or budget.probes_ahead(self._scheduler.slots)):
                 self._start_slow_probes(whole)
 
+        if not self._run.plan:
+            self._recorder.tick()  # now, since reports with a line for each test take seconds
         self._steps[STARTING] = time.monotonic() - self._started
         files = [file for file in self._request.files if not self._is_done(file.id)]
         slowest_first = sorted(
@@ -197,11 +199,12 @@ class _Controller:
             f"{counted(self._scheduler.slots, 'worker')}"
         )
         self._progress.start(total)
-        self._recorder.tick()
+        self._recorder.show_progress()
         files = [self._with_known_failures(file) for file in files]
         probed = self._probe(files)
         first, rest = plan.foundations_apart(files)
-        self._scheduler.run(self._batches(first, probed), self._recorder.tick)
+        # Every other test waits for these, and would wait for a report too.
+        self._scheduler.run(self._batches(first, probed), self._recorder.show_progress)
         broken = [] if self._request.keep_going else self._broken_foundations()
         if not broken:
             self._scheduler.run(self._batches(rest, probed), self._recorder.tick)

@@ -69,10 +69,14 @@ class Recorder:
         except OSError as error:
             raise cannot_save(path, error) from None
 
-    def tick(self) -> None:
-        """Keeps the reports on disk recent, for when the controller is killed or the disk fills."""
+    def show_progress(self) -> None:
         with self._journal.lock:
             self._progress.tick()
+
+    def tick(self) -> None:
+        """Keeps the reports on disk recent, for when the controller is killed or the disk fills."""
+        self.show_progress()
+        with self._journal.lock:
             started = time.monotonic()
             if self._journal.folder is None or started < self._next_report:
                 return
