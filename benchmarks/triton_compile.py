@@ -3,7 +3,8 @@
     python benchmarks/triton_compile.py [--target cuda:90 | hip:gfx942] [PYTEST_ARGS]
 
 It shows that a compiler accepts each kernel, and what compiling costs with a cold cache. The
-reference stands in for each launch, so a pass here says nothing of a kernel's results.
+reference stands in for each launch, so a pass here says nothing of a kernel's results. No
+known failure applies, so each kernel that the compiler refuses fails its test.
 """
 
 import argparse
@@ -14,9 +15,15 @@ from types import SimpleNamespace
 
 import pytest
 
+from torch_conform.device.registry import AdapterSource
+
 SUITE = Path(__file__).resolve().parents[1] / "suites" / "triton"
 SHARED_MEMORY = {"cuda": 227 * 1024, "hip": 64 * 1024}
 NEED_A_LAUNCH = "not test_printing and not test_a_false_static_assertion"
+
+
+def pytest_addoption():
+    AdapterSource.known_failures = SUITE / "none.toml"  # the CPU's are the interpreter's
 
 
 def pytest_sessionstart():
