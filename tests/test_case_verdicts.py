@@ -71,7 +71,7 @@ def test_a_refusal_hides_no_wrong_result(run):
 @pytest.mark.parametrize("part", ["properties", "adjust", "recipes"])
 def test_an_error_of_ours_is_no_refusal_by_the_cpu(run, part):
     broken = raising(IndexError("ours"))
-    with pytest.raises((BrokenReferenceError, IndexError), match="ours"):
+    with pytest.raises(IndexError if part == "recipes" else BrokenReferenceError, match="ours"):
         run("samples", "exp", torch.float32, **{part: [broken] if part == "recipes" else broken})
 
 

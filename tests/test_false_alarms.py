@@ -70,8 +70,10 @@ def test_a_deviation_of_equal_values_has_no_gradient_to_judge(name):
     x = torch.randn(3, 1).expand(3, 9).requires_grad_()
     expected_of(name, x, dim=0)
     expected_of(name, x)
-    with pytest.raises(UncheckableError):
-        expected_of(name, x, dim=1)
+    with pytest.raises(UncheckableError, match="equal values"):
+        expected_of(name, x, dim=-1)
+    with pytest.raises(UncheckableError, match="refuses"):
+        expected_of(name, x, dim=2)
 
 
 def test_the_gradient_of_digamma_is_not_tried_where_its_poles_crowd():

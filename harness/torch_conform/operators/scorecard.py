@@ -82,7 +82,7 @@ class Scorecard:
     def reference(self, call: Call) -> Expected | None:
         """None if there is none. That is counted, unless the call was a guess and is invalid."""
         try:
-            expected = Expected(self.source.op, self.source.completed(call))
+            expected = Expected(self.source.op, self._completed(call))
             _require_dtypes(expected)
         except UncheckableError as error:
             detail = first_line(describe(error.__cause__)) if error.__cause__ else ""
@@ -95,6 +95,15 @@ class Scorecard:
         else:
             return expected
         return None
+
+    def _completed(self, call: Call) -> Call:
+        """No device has seen the call yet, so an error here is not a device's."""
+        try:
+            return self.source.completed(call)
+        except UncheckableError:
+            raise
+        except Exception as error:
+            raise BrokenReferenceError(f"adjusting the call raised: {error!r}") from error
 
     def leave_unchecked(self, reason: str, detail: str = "") -> None:
         self._unchecked.append(Unchecked(reason, detail))

@@ -104,8 +104,9 @@ def _any_branch(call: Call, results: list[Tensor]) -> Named | None:
 def _with_a_spread(call: Call) -> Call:
     """A standard deviation has a kink at 0, where a result's rounding decides its gradient."""
     x, dim = call.tensors[0], call.argument(1, "dim")
-    dims = range(x.dim()) if dim in (None, (), []) or isinstance(dim, bool) else leaves(dim)
-    strides = [x.stride(each) for each in dims if x.dim() and x.size(each) > 1]
+    is_whole = dim in (None, (), []) or isinstance(dim, bool)
+    reduced = (d for d in range(x.dim()) if is_whole or {d, d - x.dim()} & {*leaves(dim)})
+    strides = [x.stride(d) for d in reduced if x.size(d) > 1]
     if strides and not any(strides):
         raise UncheckableError("the deviation of equal values has no gradient")
     return call
