@@ -81,6 +81,23 @@ def test_a_run_that_watched_no_call_has_no_coverage(project):
     assert project.command("coverage", "out").code == 3
 
 
+@pytest.mark.parametrize(("device", "sizes"), [("cpu", ["small"]), ("sim", ["small", "2^16"])])
+@needs_sim
+def test_a_long_batch_is_recorded_unless_it_is_on_the_cpu(project, device, sizes):
+    project.write(
+        test_a="""
+        import torch
+        from torch_conform.testing import coverage
+        def test_a(device):
+            for x in (torch.ones(rows, 2, 2).to(device) for rows in (3, 2**15)):
+                with coverage.judged(), coverage.watched(x.device, [x]):
+                    x.sin()
+        """
+    )
+    kernels = project.run("test_a.py", device=device).report["coverage"]
+    assert next(each for each in kernels if each["kernel"] == "aten::sin")["sizes"] == sizes
+
+
 def test_a_kernel_selects_the_tests_that_reach_it(project):
     chosen = "run", "operators", "--device=cpu", "--list", "-k", "test_samples", "--dtype=float32"
     listed = project.command(*chosen, "--op=aten::native_layer_norm_backward").output

@@ -130,12 +130,12 @@ class Eager:
         __tracebackhide__ = True
         args, kwargs = self._arguments(execution)
         operator = self.operator(execution.expected.op, execution.call.form)
-        with coverage.watched(self.device):
+        with coverage.watched(self.device, execution.given):
             returned = invoke(operator, *args, **kwargs)
         self._receive(execution, returned, args, kwargs)
         if execution.call.backward:
             backward_pass = execution.backward_pass()
-            with coverage.watched(self.device):
+            with coverage.watched(self.device, execution.given):
                 add_gradients([backward_pass])
         return execution
 

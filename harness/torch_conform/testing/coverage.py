@@ -25,6 +25,7 @@ from torch_conform.testing.kernel_inventory import inventory, is_custom
 _MARKER = "torch-conform: watched"
 _LEAST_ELEMENTS = (0, 1, 2**10, 2**16, 2**24, 2**31)  # of each of SIZES
 _MOST_REPEATS = 64  # of one operator inside one call, after which it is not read
+_LONGEST_TRACED_BATCH = 2**13
 # They say where a result is to be, and not what.
 _NOT_OPTIONS = ("device", "layout", "pin_memory")
 
@@ -59,17 +60,23 @@ def follow_whole_test() -> None:
 
 
 @contextmanager
-def watched(device: torch.device) -> Iterator[None]:
+def watched(device: torch.device, operands: Sequence[torch.Tensor] = ()) -> Iterator[None]:
     """The calls in this block count as coverage, if they are on the device under test."""
     global _blocks
     __tracebackhide__ = True
-    if not _trace or _is_one_block or device.type != _trace.device_type:
+    would_flood = device.type == "cpu" and any(map(_is_a_long_batch, operands))
+    if not _trace or _is_one_block or device.type != _trace.device_type or would_flood:
         with kernel_trace.recording(device.type != "cpu"):
             yield
         return
     _blocks += 1
     with kernel_trace.recording(True), _profiler._RecordFunctionFast(_MARKER):
         yield
+
+
+def _is_a_long_batch(operand: torch.Tensor) -> bool:
+    """The CPU's kernels may make dozens of calls for each row of one, whose record takes 20 GB."""
+    return operand.dim() > 2 and len(operand) > _LONGEST_TRACED_BATCH
 
 
 @contextmanager
