@@ -6,8 +6,9 @@ from itertools import count
 import pytest
 import torch
 import torch.nn.functional as F
+from judging import accepts, completed, expected_of
 
-from torch_conform.calls import Call, UncheckableError
+from torch_conform.calls import UncheckableError
 from torch_conform.cases.source import CallSource, ordinary
 from torch_conform.device import target
 from torch_conform.device.adapter import Adapter
@@ -17,28 +18,9 @@ from torch_conform.ops import op_db
 from torch_conform.ops.op_db import operators
 from torch_conform.ops.spec import DEFINED, define
 from torch_conform.oracle.expected import Expected
-from torch_conform.oracle.judge import judge
-from torch_conform.oracle.verdict import Match
 from torch_conform.results import facts
 
 pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-def completed(name, *args, backward=False, **kwargs):
-    return CallSource(operators()[name], args[0].dtype, backward).completed(Call(args, kwargs))
-
-
-def expected_of(name, *args, backward=False, draw=None, **kwargs):
-    call = completed(name, *args, backward=backward, **kwargs)
-    return Expected(operators()[name], call, draw=draw)
-
-
-def accepts(expected, index, actual):
-    right = {
-        label: x.to(expected.plain.values[label].dtype)
-        for label, x in expected.estimate.values.items()
-    }
-    return isinstance(judge(expected, right | {list(right)[index]: actual}), Match)
 
 
 def in_memory_order(x):
