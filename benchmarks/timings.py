@@ -1,9 +1,9 @@
-"""Writes the times that `--budget` assumes for the shipped tests on a machine with no history.
+"""Writes the times that order the shipped tests, and fit them in a budget, with no history.
 
     python run_tests.py --device cpu
-    python benchmarks/timings.py --device cpu
+    python benchmarks/timings.py --device cpu [--level full]
 
-It reads the history that the device's runs have left in the cache, so run the standard level first,
+It reads the history that the device's runs have left in the cache, so run the level first,
 on an idle machine and with cold compile caches.
 """
 
@@ -17,8 +17,10 @@ from torch_conform.runner.history import LONG_TEST, History, means, shipped_time
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--device", required=True, choices=["cpu", "cuda"])
-    device = parser.parse_args().device
-    history, path = History(device, "standard"), shipped_times(device)
+    parser.add_argument("--level", default="standard", choices=["standard", "full"])
+    arguments = parser.parse_args()
+    device, level = arguments.device, arguments.level
+    history, path = History(device, level), shipped_times(device, level)
     tests = {name: seconds for name, seconds in history.tests.items() if name.startswith("suites/")}
     steps = {k: v for k, v in history.steps.items() if ".py" not in k or " suites/" in k}
     # A process's first test also pays for what it loads, so only a far longer one is listed.

@@ -136,6 +136,17 @@ def test_a_card_has_other_estimates_than_the_host_and_knows_its_long_tests(recor
     assert min(map(npu.seconds_for_test, long_tests)) > history.LONG_TEST
 
 
+@pytest.mark.parametrize("device", ["cpu", "npu"])
+def test_the_full_level_knows_its_own_slow_tests_and_is_never_thought_quicker(recorded, device):
+    standard, full = (history.History(device, level) for level in ("standard", "full"))
+    times = json.loads(history.shipped_times(device, "full").read_bytes())
+    assert all((ROOT / name.partition("::")[0]).is_file() for name in times["functions"])
+    assert min(map(full.seconds_for_test, times["long_tests"])) > history.LONG_TEST
+    assert min(map(standard.seconds_for_test, times["long_tests"])) < history.LONG_TEST
+    usual = json.loads(history.shipped_times(device).read_bytes())["functions"]
+    assert all(full.seconds_for_test(name) >= seconds for name, seconds in usual.items())
+
+
 def test_a_files_warm_up_is_what_its_first_test_took_beyond_the_like_of_it(recorded, tmp_path):
     def warm_up(**seconds):
         results = [

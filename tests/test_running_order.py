@@ -67,6 +67,16 @@ def test_the_longest_of_slow_tests_start_first_each_in_a_process_of_its_own():
     assert [part[0] for part in dealt] == [tests[11], tests[7], tests[0], tests[1]]
 
 
+@pytest.mark.parametrize("slots", [1, 4])
+def test_a_large_files_long_tests_head_its_parts_and_a_single_part_keeps_its_order(slots):
+    tests = in_order(planned(kinds=20, operators=50))
+    seconds = {tests[-1].name: 80, tests[-2].name: 40, tests[300].name: 60}
+    parts = [part for _, part in parts_of(tests, 1, slots, lambda test: seconds.get(test.name, 0))]
+    heads = [tests[-1], tests[300], tests[-2]] if slots > 1 else []
+    assert [part.pop(0) for part in parts[: len(heads)]] == heads
+    assert [test for part in parts for test in part] == [t for t in tests if t not in heads]
+
+
 NEEDS = {
     "eager": Needs(),
     "compile": Needs(("compile",)),

@@ -30,10 +30,12 @@ _FEWEST_FOR_A_PACE = 20
 _MOST_TESTS = 300_000
 
 
-def shipped_times(device: str) -> Path:
+def shipped_times(device: str, level: str = "standard") -> Path:
     """The estimates for a machine that has no history. benchmarks/timings.py writes them."""
     measured_on = "cpu" if device in ("cpu", "sim") else "cuda"
-    return Path(__file__).with_name("timings") / f"{measured_on}.json"
+    # The full level has been timed on a card alone. Its slow tests are slow anywhere.
+    name = "full" if level == "full" else measured_on
+    return Path(__file__).with_name("timings") / f"{name}.json"
 
 
 def means(seconds: Mapping[str, float], group_of: Callable[[str], str]) -> dict[str, float]:
@@ -49,7 +51,7 @@ class History:
     def __init__(self, device: str, level: str) -> None:
         # The full level gives the same test more inputs.
         self._path = cache_file(f"history-{device}{'-full' * (level == 'full')}.json")
-        self._shipped_path = shipped_times(device)
+        self._shipped_paths = shipped_times(device), shipped_times(device, level)
         self._load()
 
     def _load(self) -> None:
@@ -73,15 +75,19 @@ class History:
         return self._means.get(function) or self._means.get(file, _UNKNOWN_TEST)
 
     def seconds_for_step(self, step: str, guess: float = _UNKNOWN_STEP) -> float:
-        return float(self.steps.get(step, self._shipped["steps"].get(step, guess)))
+        return float(self.steps.get(step, self._shipped[0]["steps"].get(step, guess)))
 
     def _shipped_for(self, test_id: str) -> float:
-        usual = self._shipped["functions"].get(function_of(test_id), 0.0)
-        return float(self._shipped["long_tests"].get(test_id, usual))
+        function = function_of(test_id)
+        return max(
+            float(times["long_tests"].get(test_id) or times["functions"].get(function, 0.0))
+            for times in self._shipped
+        )
 
     @cached_property
-    def _shipped(self) -> Any:
-        return json.loads(self._shipped_path.read_bytes())
+    def _shipped(self) -> list[Any]:
+        """The standard level's times and, at the full level, its own too."""
+        return [json.loads(path.read_bytes()) for path in dict.fromkeys(self._shipped_paths)]
 
     @cached_property
     def _means(self) -> dict[str, float]:

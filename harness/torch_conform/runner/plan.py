@@ -87,10 +87,22 @@ def parts_of(
             group.sort(key=lambda test: -max(seconds_for(test), LONG_TEST))
             # Dealt in turn, because the slowest are neighbours.
             yield from ((demand, group[first::turns]) for first in range(turns))
-            continue
-        size = math.ceil(len(group) / parts)
-        for start in range(0, len(group), size):
-            yield demand, group[start : start + size]
+        else:
+            yield from ((demand, part) for part in _cut(group, parts, seconds_for))
+
+
+def _cut(
+    tests: list[PlannedTest], parts: int, seconds_for: Callable[[PlannedTest], float]
+) -> Iterator[list[PlannedTest]]:
+    """Runs of neighbours. But if there are several, the long tests are dealt to their heads."""
+    long = [test for test in tests if parts > 1 and seconds_for(test) > LONG_TEST]
+    long.sort(key=seconds_for, reverse=True)
+    names = {test.name for test in long}
+    rest = [test for test in tests if test.name not in names]
+    size = math.ceil(len(rest) / parts)
+    for index in range(parts):
+        if part := long[index::parts] + rest[index * size : (index + 1) * size]:
+            yield part
 
 
 def number_of_parts(tests: int, slots: int) -> int:
