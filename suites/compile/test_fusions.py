@@ -79,7 +79,10 @@ def pairs(producer, dtype, backward, every_shape):
         for shape in SHAPES if every_shape else [SHAPES[turn % len(SHAPES)]]:
             if every_shape or not backward or (turn + axis) % 2:
                 program = fused(producer, consumer, axis, twice=turn % 5 < 2)
-                yield from calls_of([program], operands(shape, axis, dtype, backward))
+                given = operands(shape, axis, dtype, backward)
+                # A scatter may add in bfloat16, where a sum of one sign stops growing at 256 terms.
+                if not (dtype is bfloat16 and consumer == "scatter_to_one" and shape[0] > 256):
+                    yield from calls_of([program], given)
 
 
 @parametrize(

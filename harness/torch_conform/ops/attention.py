@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from torch_conform.calls import UncheckableError, call, values
+from torch_conform.calls import Call, UncheckableError, call, values
 from torch_conform.calls.schema import Arguments, by_name
 from torch_conform.ops.gradients import Results
+from torch_conform.ops.rounding import underflow
 from torch_conform.ops.spec import Family, define
 
 
@@ -118,6 +119,20 @@ def _correction_error(result: Tensor, a: Arguments) -> Tensor:
     return result * zero - dropped @ value.detach() * zero + of_value + of_scores
 
 
+def subnormal_errors(made: Call) -> list[float]:
+    """A fused kernel rounds the weights and their gradient to 16 bits before it multiplies by them.
+
+    Near zero those errors are absolute. Each gradient is a sum of them, and this is eight standard
+    deviations of that sum, with one more rounding for each head that shares a key.
+    """
+    query, key, value = operands = made.tensors[:3]
+    scores = math.prod(query.shape[:-1]) * key.shape[-2]
+    factors = [float(x.detach().double().square().mean().sqrt().nan_to_num()) for x in (key, query)]
+    terms = [scores / max(1, math.prod(x.shape[:-1])) for x in operands]
+    pairs = zip(terms, [*factors, 1.0], strict=True)
+    return [math.sqrt(count) * (5 * factor + 1) * underflow(value.dtype) for count, factor in pairs]
+
+
 def _count_of_scores(a: Arguments) -> int:
     return int(math.prod(a["query"].shape[:-1]) * a["key"].shape[-2])
 
@@ -136,6 +151,7 @@ ATTENTION(
     lambda t, b=2, queries=5, keys=7: call(t(b, 1, queries, 8), t(b, 1, keys, 8), t(b, 1, keys, 8)),
     lambda t: call(t(2, 2, 67, 32), t(2, 2, 67, 32), t(2, 2, 67, 32), is_causal=True),
     reference=step_by_step,
+    gradient_errors=subnormal_errors,
     fused=True,
 )
 for _kind in ("cudnn", "efficient", "flash", "flash_for_cpu", "fused_overrideable"):

@@ -1,5 +1,6 @@
 """Factorisations, solvers and Fourier transforms."""
 
+import math
 from dataclasses import replace
 
 import torch
@@ -142,11 +143,24 @@ define("_linalg_check_errors", has_values=False)
 define("*linalg_*", rule=_FACTORISES)
 
 
-def _of_any_signal(args: Args, result: Tensor, error: float, _: Arithmetic) -> Tensor:
+def _of_the_peak(args: Args, result: Tensor, _: float, arithmetic: Arithmetic) -> Tensor:
+    """Each stage's factors are rounded, so a signal's peak leaks, and with no errors to cancel.
+
+    Doubled, this is the bound in Higham's "Accuracy and Stability", 24.1: 7 roundings a stage.
+    """
+    x, dims = args[:2]
+    stages = math.log2(math.prod(max(x.shape[dim], result.shape[dim]) for dim in dims))
+    peak = result.abs().nan_to_num_(0.0, 0.0).amax(dims, keepdim=True)
+    return peak * (3.5 * stages * arithmetic.accumulator_unit)
+
+
+def _of_any_signal(args: Args, result: Tensor, error: float, arithmetic: Arithmetic) -> Tensor:
     """Two real signals may share one complex transform, so even one of zeros has errors."""
-    return (result == 0) * (result.abs().nan_to_num_(0.0, 0.0).mean() * error)
+    shared = (result == 0) * (result.abs().nan_to_num_(0.0, 0.0).mean() * error)
+    return shared + _of_the_peak(args, result, error, arithmetic)
 
 
+define("_fft_c2c", rule=Rule(extra=_of_the_peak))
 define("_fft_r2c _fft_c2r", rule=Rule(extra=_of_any_signal))
 SPECTRAL = Family(styles=(values.tiny, values.large_mean), specials=())
 SPECTRAL(

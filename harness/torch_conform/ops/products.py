@@ -246,7 +246,13 @@ def _two_rows(t: values.Draw, rows: int = 5, n: int = 37) -> Call:
 
 
 DISTANCE("F.cosine_similarity", _two_rows)
-DISTANCE("F.pairwise_distance", _two_rows, adjust_backward=_without_swamping)
+DISTANCE(
+    "F.pairwise_distance",
+    _two_rows,
+    adjust_backward=_without_swamping,
+    unseen_complex_gradient=True,
+)
+define("F.triplet_margin_loss", unseen_complex_gradient=True)
 DISTANCE(
     "cdist", lambda t, m=5, k=19, n=7: call(t(m, k), t(n, k), 2.0, "donot_use_mm_for_euclid_dist")
 )

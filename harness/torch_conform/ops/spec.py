@@ -145,6 +145,8 @@ class OpSpec:
     calls_others: bool = False  # its CPU kernel only calls other operators, each of which rounds
     divides_gradient: bool = False  # see `oracle/products.py`
     unseen_complex_gradient: bool = False  # a disturbed maximum equals none of its elements
+    #: For each operand: an absolute error of its gradient, from steps that the reference lacks.
+    gradient_errors: Callable[[Call], Sequence[float]] | None = None
     #: What it may lose if the adapter declares that the chip adds up its terms in fewer bits.
     narrow_sum_error: Callable[[Call, NarrowAccumulator], Tensor] | None = None
     precision_flag: str = ""  # 'matmul', 'conv' or 'rnn': which flag lets it use TF32

@@ -13,6 +13,7 @@ from torch_conform.ops.rounding import underflow
 from torch_conform.ops.rules import Kind
 from torch_conform.oracle.compare import Reference, difference, wrong_elements
 from torch_conform.oracle.expected import Expected
+from torch_conform.oracle.outputs import gradient_label
 from torch_conform.oracle.verdict import Match, Mismatch
 from torch_conform.results import facts
 
@@ -52,6 +53,9 @@ def nearest_right(expected: Expected, label: str, actual: Tensor) -> Reference:
     if bound.any() and (is_special := _has_special_operand(expected)).any():
         is_exact = is_special & ((true_value == 0) | (true_value.abs() == 1))
         value, bound = true_value.where(is_exact, value), bound.where(~is_exact, 0.0)
+    if op.gradient_errors and expected.call.backward:
+        errors = enumerate(op.gradient_errors(expected.call))
+        bound = bound + sum(error for index, error in errors if label == gradient_label(index))
     if op.also_right and label == next(iter(expected.plain.values)):
         is_right = None if identical(actual, true_value) else op.also_right(expected.call, actual)
         value = value if is_right is None else widened(actual).where(is_right, value)

@@ -83,7 +83,11 @@ def add_gradients(passes: Sequence[BackwardPass]) -> None:
     found = invoke(torch.autograd.grad, roots, operands, sent, materialize_grads=True)
     for (each, index), gradient in zip(wanted, found, strict=True):
         dense = gradient.cpu().to_dense() if gradient.is_sparse else gradient
-        each.outputs.values[f"the gradient of operand {index}"] = dense
+        each.outputs.values[gradient_label(index)] = dense
+
+
+def gradient_label(index: int) -> str:
+    return f"the gradient of operand {index}"
 
 
 def result_labels(count: int) -> list[str]:

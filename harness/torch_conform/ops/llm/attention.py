@@ -13,12 +13,14 @@ from torch_conform.calls.tensors import FLOATS
 from torch_conform.calls.values import Draw
 from torch_conform.device.attention_kernels import KERNELS
 from torch_conform.device.target import current_adapter
-from torch_conform.ops.attention import step_by_step
+from torch_conform.ops.attention import step_by_step, subnormal_errors
 from torch_conform.ops.llm.define import ANY_REFUSAL, program
 from torch_conform.ops.spec import Choices
 
 # The heads of the query, and those of the key and the value that are stored.
 _HEADS = {"own": (2, 2), "grouped": (6, 2), "shared": (4, 1), "expanded": (8, 1), "many": (33, 33)}
+# Below -1e6 a score's rounding in float32 is no longer small, so no gradient is the right one.
+_DEEPEST_SCORE = 1e5
 #: What torch says when the kernels that are allowed do not take a call.
 NO_KERNEL = "No available kernel|No viable backend"
 
@@ -40,7 +42,7 @@ def _pair(choice: int | str) -> tuple[int, int]:
     return int(first), int(second or first)
 
 
-def _with_scores(query: Tensor, key: Tensor, scores: str) -> tuple[Tensor, Tensor]:
+def _with_scores(query: Tensor, key: Tensor, scores: str, scale: float) -> tuple[Tensor, Tensor]:
     if scores == "large":  # their exponentials overflow
         return query * 8, key * 8
     if scores == "rising":  # so each block has a new maximum
@@ -48,7 +50,8 @@ def _with_scores(query: Tensor, key: Tensor, scores: str) -> tuple[Tensor, Tenso
     if scores == "ordinary":
         return query, key
     # All are far below a running maximum's first value, or below a finite mask's.
-    depth = math.sqrt({"negative": 200, "very negative": 1e5}[scores] * query.shape[-1] ** 0.5)
+    product = {"negative": 200, "very negative": _DEEPEST_SCORE}[scores] * query.shape[-1] ** 0.5
+    depth = math.sqrt(product / max(1, product * abs(scale) / _DEEPEST_SCORE))
     query[..., 0], key[..., 0] = depth, -depth
     return query, key
 
@@ -121,7 +124,7 @@ def attention_call(
     value = torch.randn(batch, stored, keys, value_size)
     # Among many keys one weighs less than a rounding, and those at the ends are the ones lost.
     value[:, :, [0, -1]] *= max(1, keys // 16)
-    drawn = *_with_scores(query, key, scores), value
+    drawn = *_with_scores(query, key, scores, scale or 0), value
     operands = _laid_out([x.to(t.dtype) for x in drawn], layout)
     if heads == "expanded":
         operands = [x.expand(-1, count, -1, -1) for x in operands]
@@ -159,7 +162,13 @@ _CHOICES = Choices(
     crossed=("lengths", "heads", "mask"),
     largest={"lengths": (513, "1/4099"), "heads": ("many",)},
 )
-_program = partial(program, function=attend, backward=FLOATS, reference=_reference)
+_program = partial(
+    program,
+    function=attend,
+    backward=FLOATS,
+    reference=_reference,
+    gradient_errors=subnormal_errors,
+)
 SDPA = [
     _program("attention", choices=_CHOICES),
     *(
