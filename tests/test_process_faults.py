@@ -1,7 +1,13 @@
 """Whatever a test does to its process, it gets one true result and the others still run."""
 
+from pathlib import Path
+
 import pytest
 from project import has_ended
+
+from torch_conform.results.records import Needs
+from torch_conform.runner.supervise import limit_for
+from torch_conform.worker.protocol import PlannedTest, SourceFile
 
 PRELUDE = """
     import atexit, ctypes, os, signal, subprocess, sys, threading, time, pytest
@@ -231,7 +237,7 @@ def test_a_run_in_which_everything_was_skipped_concludes_nothing(project):
 
 @pytest.mark.parametrize(
     ("arguments", "seconds"),
-    [((), 300), (("--level=full",), 900), (("--level=full", "--timeout=50"), 50)],
+    [((), 300), (("--level=full",), 1800), (("--level=full", "--timeout=50"), 50)],
 )
 def test_the_full_level_has_a_longer_limit_unless_one_is_given(project, arguments, seconds):
     source = f"""
@@ -239,3 +245,11 @@ def test_the_full_level_has_a_longer_limit_unless_one_is_given(project, argument
         def test_a(): assert float(os.environ["TORCH_CONFORM_TIMEOUT"]) == {seconds}
     """
     assert project.write(test_a=source).run(".", "-j1", *arguments).code == 0
+
+
+@pytest.mark.parametrize(
+    ("shipped", "usual", "limit"), [(False, 2000, 900), (True, 2000, 2000), (True, 50, 900)]
+)
+def test_a_slow_host_can_lift_a_shipped_tests_own_limit(shipped, usual, limit):
+    file = SourceFile("test_a.py", Path(), Path(), shipped)
+    assert limit_for(PlannedTest("test_a", Needs(), timeout=900), file, usual) == limit

@@ -58,7 +58,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--timeout",
         type=_seconds,
         metavar="SECONDS",
-        help="for one test (default: 300; 900 at the full level)",
+        help="for one test (default: 300; 1800 at the full level)",
     )
     add(
         "--import-timeout",

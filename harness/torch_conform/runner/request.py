@@ -17,8 +17,8 @@ from torch_conform.runner.machine import Limits, Setup
 from torch_conform.worker.protocol import Filter, SourceFile
 
 DEFAULT_RERUNS = 20
-# A right compiler takes minutes for some of them.
-_SECONDS_FOR_A_FULL_TEST = 900
+# On a fast host, a right compiler takes five minutes for some of them, and attention over eight.
+_SECONDS_FOR_A_FULL_TEST = 1800
 
 
 @dataclass(frozen=True)

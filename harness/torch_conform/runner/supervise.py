@@ -112,6 +112,11 @@ def _proceed(
     return None
 
 
+def limit_for(test: protocol.PlannedTest, file: protocol.SourceFile, usual: float) -> float:
+    """A test's own limit. A shipped test's is only its least, as a user cannot edit that."""
+    return max(test.timeout or usual, usual * file.shipped)
+
+
 def _run_queue(
     machine: Machine, worker: Worker, file: protocol.SourceFile, queue: deque[protocol.PlannedTest]
 ) -> Iterator[Result]:
@@ -122,7 +127,7 @@ def _run_queue(
         step = protocol.TestStep(
             test.name,
             following.name if following else None,
-            test.timeout or machine.limits.test,
+            limit_for(test, file, machine.limits.test),
         )
         finished = _run_one(machine, worker, file, step, test.damages_memory)
         if finished.spent:
