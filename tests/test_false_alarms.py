@@ -133,3 +133,20 @@ def test_a_deviation_of_equal_values_has_no_gradient_to_judge(name):
 def test_the_gradient_of_digamma_is_not_tried_where_its_poles_crowd():
     x = tensor([-2.5, -300000.03125], requires_grad=True)
     assert expected_of("digamma", x, backward=True).call.tensors[0].tolist() == [-2.5, 300001.03125]
+
+
+def test_the_terms_of_a_complex_gradient_by_the_largest_modulus_may_cancel():
+    x = torch.randn(5, 64, dtype=complex128, generator=torch.Generator().manual_seed(0))
+    name = "nn.functional.normalize"
+    expected = expected_of(name, x.requires_grad_(), p=math.inf, dim=0, backward=True)
+    gradient = expected.true_value("the gradient of operand 0")
+    assert accepts(expected, GRADIENT, gradient + 2**-51)
+    assert not accepts(expected, GRADIENT, gradient + 2**-40)
+
+
+def test_the_cpu_is_no_reference_for_one_column_of_uint8():
+    x, name = torch.ones(1, 5, 6, 2, dtype=torch.uint8), "nn.functional.interpolate.bilinear"
+    expected_of(name, x, size=(3, 2), mode="bilinear")
+    expected_of(name, x.float(), size=(3, 1), mode="bilinear")
+    with pytest.raises(UncheckableError, match="one column"):
+        expected_of(name, x, size=(3, 1), mode="bilinear")

@@ -122,7 +122,7 @@ def _unchanged(mode: str) -> Recipe:
 
 def _require_two_columns(size: Sequence[int]) -> None:
     if size[-1] == 1 < size[0]:
-        raise UncheckableError("the CPU's antialiasing is wrong for one column, so is no reference")
+        raise UncheckableError("the CPU's kernel is wrong for one column, so is no reference")
 
 
 def _antialiased(call: Call) -> Call:
@@ -138,7 +138,8 @@ def _pixels_are_settled(call: Call) -> Call:
         [value] * len(space) if not isinstance(value, list | tuple) else value
         for value in (call.argument(1, "size"), call.argument(2, "scale_factor"))
     )
-    if call.kwargs.get("antialias") and space:
+    is_separable = call.tensors[0].dtype is torch.uint8 and mode in ("bilinear", "bicubic")
+    if (call.kwargs.get("antialias") or is_separable) and space:
         _require_two_columns(
             [size or int(n * (f or 0)) for n, size, f in zip(space, sizes, factors, strict=False)]
         )

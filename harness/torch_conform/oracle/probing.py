@@ -35,8 +35,9 @@ _BESIDE_AN_OVERFLOW = 2**-14
 
 def _least_bound(value: Tensor, arithmetic: Arithmetic) -> Tensor:
     """What no probe shows: a fused kernel's last cast to a subnormal, and any unseen steps."""
-    share = OTHER_ULPS * unit_roundoff(arithmetic.precision) * arithmetic.unseen_steps
-    return MARGIN * (value.abs().nan_to_num_(0.0, 0.0) * share + underflow(arithmetic.precision))
+    size = _typical(value) if arithmetic.unseen_steps else torch.zeros_like(value.real)
+    share = OTHER_ULPS * unit_roundoff(arithmetic.precision)
+    return MARGIN * (size * share + underflow(arithmetic.precision))
 
 
 def _typical(value: Tensor) -> Tensor:
