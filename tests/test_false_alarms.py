@@ -150,3 +150,11 @@ def test_the_cpu_is_no_reference_for_one_column_of_uint8():
     expected_of(name, x.float(), size=(3, 1), mode="bilinear")
     with pytest.raises(UncheckableError, match="one column"):
         expected_of(name, x, size=(3, 1), mode="bilinear")
+
+
+def test_a_sum_of_few_values_may_round_each_of_them_its_own_way():
+    x = torch.randint(-13, 14, (3773,), generator=torch.Generator().manual_seed(0)) / 2
+    in_turn = torch.tensor(x.abs().sqrt().numpy().cumsum()[-1]).square()
+    expected = expected_of("norm", x, 0.5)
+    assert accepts(expected, RESULT, in_turn)
+    assert not accepts(expected, RESULT, in_turn * 1.001)

@@ -36,6 +36,7 @@ from torch_conform.oracle.random_errors import (
 _STANDS_FOR_INFINITY = 1e300
 # Of a sum that is added up in 16 bits. With a probe's other errors, that never excuses a zero.
 _MOST_LOST = 1 / 8
+_FEW_VALUES = 32
 
 
 class Lean(Enum):
@@ -310,5 +311,7 @@ def _repeats(rule: Rule, args: Args, result: Any) -> float:
             # Adding a zero rounds nothing. In a softmax, -inf gives one.
             counts = operand.isfinite() & ((operand != 0) | (rule.kind is not Kind.SUM))
             each = operand[counts].unique(return_counts=True)[1]
-            shares.append(int(each.max()) / operand.numel() if len(each) else 0)
+            # If values are few, all repeat, and the bias of each is independent of the others'.
+            most = each.double().norm() if len(each) <= _FEW_VALUES else each.max()
+            shares.append(float(most) / operand.numel())
     return min(shares) * _terms(rule, args, _wide_tensors(result)) if shares else 0
