@@ -1,10 +1,11 @@
 """Writes the times that order the shipped tests, and fit them in a budget, with no history.
 
     python run_tests.py --device cpu
-    python benchmarks/timings.py --device cpu [--level full]
+    python benchmarks/timings.py --device cpu
 
 It reads the history that the device's runs have left in the cache, so run the level first,
-on an idle machine and with cold compile caches.
+on an idle machine and with cold compile caches. Every device shares the times of `--level full`, so
+take those on a card.
 """
 
 import argparse

@@ -126,7 +126,7 @@ def subnormal_errors(made: Call) -> list[float]:
     deviations of that sum, with one more rounding for each head that shares a key.
     """
     query, key, value = operands = made.tensors[:3]
-    scores = math.prod(query.shape[:-1]) * key.shape[-2]
+    scores = _count_of_scores({"query": query, "key": key})
     factors = [float(x.detach().double().square().mean().sqrt().nan_to_num()) for x in (key, query)]
     terms = [scores / max(1, math.prod(x.shape[:-1])) for x in operands]
     pairs = zip(terms, [*factors, 1.0], strict=True)

@@ -114,7 +114,8 @@ def _proceed(
 
 def limit_for(test: protocol.PlannedTest, file: protocol.SourceFile, usual: float) -> float:
     """A test's own limit. A shipped test's is only its least, as a user cannot edit that."""
-    return max(test.timeout or usual, usual * file.shipped)
+    own = test.timeout or usual
+    return max(own, usual) if file.shipped else own
 
 
 def _run_queue(

@@ -19,7 +19,7 @@ from torch_conform.ops.spec import Choices
 
 # The heads of the query, and those of the key and the value that are stored.
 _HEADS = {"own": (2, 2), "grouped": (6, 2), "shared": (4, 1), "expanded": (8, 1), "many": (33, 33)}
-# Below -1e6 a score's rounding in float32 is no longer small, so no gradient is the right one.
+# At ten times this, a score's rounding in float32 is no longer small, and no gradient is right.
 _DEEPEST_SCORE = 1e5
 #: What torch says when the kernels that are allowed do not take a call.
 NO_KERNEL = "No available kernel|No viable backend"
