@@ -152,6 +152,14 @@ def test_the_cpu_is_no_reference_for_one_column_of_uint8():
         expected_of(name, x, size=(3, 1), mode="bilinear")
 
 
+def test_a_position_that_the_float64_kernel_rounds_up_to_a_pixel_is_unchecked():
+    # 713 * 52,321 / 70,254 is 530.99999, for which that kernel takes pixel 531.
+    x, name = torch.ones(1, 1, 2, 52321), "nn.functional.interpolate.nearest"
+    expected_of(name, x, size=(2, 2 * 52321), mode="nearest")
+    with pytest.raises(UncheckableError, match="which of two pixels"):
+        expected_of(name, x, size=(2, 70254), mode="nearest")
+
+
 def test_a_sum_of_few_values_may_round_each_of_them_its_own_way():
     x = torch.randint(-13, 14, (3773,), generator=torch.Generator().manual_seed(0)) / 2
     in_turn = torch.tensor(x.abs().sqrt().numpy().cumsum()[-1]).square()

@@ -151,8 +151,10 @@ def _pixels_are_settled(call: Call) -> Call:
         if new and mode.startswith("nearest"):
             step = 1 / factor if is_scaled else old / new
             centres = torch.arange(new, dtype=torch.float64) + 0.5 * (mode != "nearest")
-            exact, others = centres * step + 2**-30, (centres * step, centres.float() * step)
-            if not all(torch.equal(exact.long(), each.long()) for each in others):
+            positions = centres * step
+            # Even the float64 kernel rounds a position to float32 before it takes the floor.
+            others = positions + 2**-30, positions.float(), centres.float() * step
+            if not all(torch.equal(positions.long(), each.long()) for each in others):
                 raise UncheckableError("one rounding decides which of two pixels is nearest")
     return call
 
