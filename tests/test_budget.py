@@ -163,6 +163,14 @@ def test_a_files_warm_up_is_what_its_first_test_took_beyond_the_like_of_it(recor
     assert warm_up(samples_e=90, samples_f=1, samples_g=1) == history.LONGEST_WARM_UP
 
 
+@pytest.mark.parametrize(("status", "seconds"), [("fail", 1), ("crash", 7), ("timeout", 7)])
+def test_a_test_that_loses_its_process_costs_another(recorded, tmp_path, status, seconds):
+    lost = replace(result("samples[a]", status), seconds=1)
+    steps = {history.PROCESS.format(OPERATOR_FILE): 4, history.WARMING.format(OPERATOR_FILE): 2}
+    recorded.save(outcome_of(saved_run(tmp_path / "run", [lost])).run, steps, with_times=True)
+    assert recorded.seconds_for_test(lost.id) == seconds
+
+
 def test_a_budgets_run_does_not_speak_for_the_tests_that_it_left_out(tmp_path):
     failures = [result(f"samples[cos-{dtype}]", "fail") for dtype in ("float32", "int8")]
     ids = [failure.id for failure in failures]

@@ -37,20 +37,43 @@ def test_any_other_file_keeps_its_order(tests):
     assert in_order(tests) == tests
 
 
-@pytest.mark.parametrize(("seconds", "is_split"), [(0.01, False), (5, True)])
-def test_a_run_of_slow_tests_is_shared_though_all_before_were_quick(seconds, is_split):
+def is_split_after(durations, tests_left, seconds_to_list):
     parts = []
 
     def results(seat, queue):
-        for duration in [0.01] * 895 + [seconds] * 5:
+        for duration in durations:
             yield Result(queue.popleft().name, Status.PASS, seconds=duration)
         parts.append(batch.split_off())
 
-    file = SimpleNamespace(source=SimpleNamespace(id="file"), seconds_to_list=10)
+    file = SimpleNamespace(source=SimpleNamespace(id="file"), seconds_to_list=seconds_to_list)
     runner = SimpleNamespace(file=file, demand=CardDemand(), results=results, overheads=[])
-    batch = BatchJob(runner, planned(kinds=20, operators=50), lambda *_: None)
+    batch = BatchJob(runner, planned(1, len(durations) + tests_left), lambda *_: None)
     batch.run(None)
-    assert (parts != [None]) is is_split
+    return parts != [None]
+
+
+@pytest.mark.parametrize(("seconds", "is_split"), [(0.01, False), (5, True)])
+def test_a_run_of_slow_tests_is_shared_though_all_before_were_quick(seconds, is_split):
+    assert is_split_after([0.01] * 895 + [seconds] * 5, 100, seconds_to_list=10) is is_split
+
+
+@pytest.mark.parametrize(
+    ("durations", "is_split"),
+    [([2], False), ([2, 0.2], False), ([2, 0.8], False), ([2, 2], True), ([30], True)],
+)
+def test_a_slow_first_test_counts_against_a_new_process_and_not_for_one(durations, is_split):
+    assert is_split_after(durations, tests_left=10, seconds_to_list=3) is is_split
+
+
+@pytest.mark.parametrize(
+    ("seconds", "of_the_run", "parts"),
+    [(0.5, 1000, 1), (0.5, 100, 3), (0.5, 60, 4), (0.05, 6, 1)],
+)
+def test_no_part_outlasts_a_workers_share_of_the_run_unless_it_is_short(seconds, of_the_run, parts):
+    tests = planned(kinds=3, operators=40)
+    dealt = [part for _, part in parts_of(tests, 1, 4, lambda test: seconds, of_the_run)]
+    assert len(dealt) == parts
+    assert sorted(test for part in dealt for test in part) == sorted(tests)
 
 
 @pytest.mark.parametrize(("seconds", "parts"), [(0.5, 1), (8, 3), (100, 4)])

@@ -11,7 +11,7 @@ from typing_extensions import Self
 
 from torch_conform.results.records import Result
 from torch_conform.runner import supervise
-from torch_conform.runner.history import SECONDS_ROUND_A_TEST
+from torch_conform.runner.history import LONGEST_WARM_UP, SECONDS_ROUND_A_TEST
 from torch_conform.runner.machine import Seat, Site
 from torch_conform.runner.plan import CardDemand, ListedFile
 from torch_conform.runner.schedule import Job
@@ -73,6 +73,8 @@ class BatchJob(Job):
         self._queue: deque[PlannedTest] = deque()
         self._finished = 0
         self._seconds = 0.0
+        #: What its first test may have spent on lazy loading, which a new process would spend too.
+        self._warm_up = 0.0
         self._recent_seconds: deque[float] = deque(maxlen=_RECENT_TESTS)
         self._failed_imports = 0
         self._lock = threading.Lock()
@@ -91,9 +93,7 @@ class BatchJob(Job):
                     if sequence[self._finished].needs.foundation:
                         result.facts["foundation"] = True
                     self._record(result, ExecutedTest(self._runner, sequence, self._finished))
-                    self._finished += 1
-                    self._seconds += result.seconds
-                    self._recent_seconds.append(result.seconds)
+                    self._count(result.seconds)
             self._failed_imports += not self._finished
             on_tests = self._seconds + self._finished * SECONDS_ROUND_A_TEST
             self._runner.overheads.append(max(0.0, time.monotonic() - started - on_tests))
@@ -102,6 +102,14 @@ class BatchJob(Job):
                 self._queue = deque()
                 del self._tests[: self._finished]
 
+    def _count(self, seconds: float) -> None:
+        if self._finished:
+            self._recent_seconds.append(seconds)
+        else:
+            self._warm_up = min(seconds, LONGEST_WARM_UP)
+        self._finished += 1
+        self._seconds += seconds
+
     def is_unfinished(self) -> bool:
         return bool(self._tests) and self._failed_imports < _MOST_FAILED_IMPORTS
 
@@ -109,7 +117,7 @@ class BatchJob(Job):
         """Gives up the second half of the remaining tests, if they are worth another process."""
         with self._lock:
             half = (len(self._queue) + 1) // 2
-            cost = max(_SECONDS_WORTH_A_PROCESS, self._runner.file.seconds_to_list)
+            cost = max(_SECONDS_WORTH_A_PROCESS, self._runner.file.seconds_to_list + self._warm_up)
             if half * self._pace() < cost:
                 return None
             taken: deque[PlannedTest] = deque()
@@ -123,4 +131,5 @@ class BatchJob(Job):
         """Seconds for each test. Slow tests come in runs, which the mean of all would hide."""
         if not self._finished:
             return 0.0
-        return max(self._seconds / self._finished, sum(self._recent_seconds) / _RECENT_TESTS)
+        mean = (self._seconds - self._warm_up) / max(1, self._finished - 1)
+        return max(mean, sum(self._recent_seconds) / _RECENT_TESTS)

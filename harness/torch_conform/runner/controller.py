@@ -253,9 +253,10 @@ class _Controller:
     ) -> list[BatchJob]:
         cards, slots = len(self._site.cards) if self._site.is_local else 1, self._scheduler.slots
         batches: dict[BatchJob, list[float]] = {}
+        in_all = sum(self._seconds_for(file, test) for file in files for test in file.tests)
         for file in files:
             seconds_for = partial(self._seconds_for, file)
-            for demand, tests in plan.parts_of(file.tests, cards, slots, seconds_for):
+            for demand, tests in plan.parts_of(file.tests, cards, slots, seconds_for, in_all):
                 overheads = self._overheads[PROCESS.format(file.source.id)]
                 runner = FileRunner(
                     self._site, file, self._request.filter, probed, demand, overheads

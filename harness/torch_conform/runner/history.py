@@ -115,8 +115,9 @@ class History:
             skipped = {result.id for result in results if result.status is Status.SKIP}
             self.skipped = self.skipped.difference(run.results) | skipped
             older = {k: v for k, v in self.tests.items() if k not in run.results}
-            self.tests = {r.id: r.seconds for r in results if r.id not in skipped} | older
-            self.steps |= _warm_ups([r for r in results if r.id not in skipped]) | {**steps}
+            timed = [result for result in results if result.id not in skipped]
+            self.steps |= _warm_ups(timed) | {**steps}
+            self.tests = {result.id: self._cost_of(result) for result in timed} | older
         saved = {
             "tests": dict(_within_the_limit(self.tests.items())),
             "steps": self.steps,
@@ -126,6 +127,13 @@ class History:
         with suppress(OSError):
             self._path.parent.mkdir(parents=True, exist_ok=True)
             replace_file(self._path, [json.dumps(saved)])
+
+    def _cost_of(self, result: Result) -> float:
+        """A test that loses its process also costs the start of the next."""
+        if result.status not in (Status.CRASH, Status.TIMEOUT):
+            return result.seconds
+        steps = (step.format(file_of(result.id)) for step in (PROCESS, WARMING))
+        return result.seconds + sum(map(self.seconds_for_step, steps))
 
 
 def _warm_ups(results: Sequence[Result]) -> dict[str, float]:

@@ -13,7 +13,7 @@ from torch_conform.results.records import Needs
 from torch_conform.runner.history import LONG_TEST
 from torch_conform.worker.protocol import PlannedTest, SourceFile
 
-# Below this, a file's tests stay together unless they prove slow: see `BatchJob.split_off`.
+# Below this, a file's tests stay together unless they are slow, or prove so: `BatchJob.split_off`.
 _FEWEST_TESTS_IN_A_PART = 250
 # Slow tests are worth a process for so many seconds of them.
 _SLOW_TEST, _SECONDS_IN_A_PART = 1.0, 30.0
@@ -71,20 +71,28 @@ def parts_of(
     cards: int,
     slots: int,
     seconds_for: Callable[[PlannedTest], float] = lambda test: 0.0,
+    seconds_of_the_run: float = math.inf,
 ) -> Iterator[tuple[CardDemand, list[PlannedTest]]]:
     """One file's tests in the groups that share a process."""
+    # A part of more than a worker's share would still run when all else had ended.
+    longest_part = max(seconds_of_the_run / slots, LONG_TEST)
     groups: dict[CardDemand, list[PlannedTest]] = defaultdict(list)
     demands = demands_of(tests, cards)
     for test in _in_running_order(tests):
         groups[demands[test.needs]].append(test)
     for demand, group in groups.items():
-        if not demand.alone and all("compile" in test.needs.capabilities for test in group):
+        if demand.alone:
+            yield demand, group
+            continue
+        if all("compile" in test.needs.capabilities for test in group):
             demand = replace(demand, mostly_compiles=True)
-        parts = 1 if demand.alone else number_of_parts(len(group), slots)
         seconds = sum(map(seconds_for, group))
+        by_count = number_of_parts(len(group), slots)
         turns = min(slots, len(group), int(seconds / _SECONDS_IN_A_PART))
-        if turns > parts and seconds > _SLOW_TEST * len(group) and not demand.alone:
+        parts = max(by_count, min(slots, len(group), math.ceil(seconds / longest_part)))
+        if turns > by_count and seconds > _SLOW_TEST * len(group):
             group.sort(key=lambda test: -max(seconds_for(test), LONG_TEST))
+            turns = max(turns, parts)
             # Dealt in turn, because the slowest are neighbours.
             yield from ((demand, group[first::turns]) for first in range(turns))
         else:
