@@ -157,3 +157,16 @@ def test_ranks_share_their_card_only_with_tests_that_compile(names, slots, toget
 def test_ranks_have_all_cores_unless_something_compiles_beside_them():
     assert first_on_the_card(["2 ranks"], 8, 1) == [("2 ranks", 1)]
     assert first_on_the_card(["2 ranks", "compile"], 8, 2)[0] == ("2 ranks", 1 / 8)
+
+
+def test_a_users_quick_tests_share_a_process_though_their_times_are_a_guess(project):
+    in_turn = """
+        import pytest
+        done = []
+
+        @pytest.mark.parametrize("n", range(150))
+        def test_next(n):
+            assert len(done) == n
+            done.append(n)
+    """
+    assert project.write(test_a=in_turn).run(".", "-j2", "--reruns=0").code == 0

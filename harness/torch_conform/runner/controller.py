@@ -1,6 +1,7 @@
 """A run from start to end: find the device, list the tests, probe, run, and run failures again."""
 
 import json
+import math
 import time
 from collections import defaultdict
 from contextlib import closing
@@ -256,7 +257,9 @@ class _Controller:
         in_all = sum(self._seconds_for(file, test) for file in files for test in file.tests)
         for file in files:
             seconds_for = partial(self._seconds_for, file)
-            for demand, tests in plan.parts_of(file.tests, cards, slots, seconds_for, in_all):
+            # A user's tests may depend on the process that they share, and have only guessed times.
+            of_the_run = in_all if file.source.shipped else math.inf
+            for demand, tests in plan.parts_of(file.tests, cards, slots, seconds_for, of_the_run):
                 overheads = self._overheads[PROCESS.format(file.source.id)]
                 runner = FileRunner(
                     self._site, file, self._request.filter, probed, demand, overheads
