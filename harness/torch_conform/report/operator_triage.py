@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from torch_conform.results.coverage import REACHED
-from torch_conform.results.records import Result, Status
+from torch_conform.results.records import FATAL, Result, Status
 from torch_conform.results.signature import signature_of
 from torch_conform.results.subjects import DTYPES, Subject, subject_of
 from torch_conform.results.symptoms import has_raised, loses_digits
@@ -121,7 +121,7 @@ def _by_trigger(
 def _is_a_sample_like(failure: Failure, group: list[Failure]) -> bool:
     """A crash leaves no traits, and torch's samples hold unusual inputs too."""
     subject, result = failure
-    is_mute = subject.kind == "samples" and result.status in (Status.CRASH, Status.TIMEOUT)
+    is_mute = subject.kind == "samples" and result.status in FATAL
     return is_mute and any(other.status is result.status for _, other in group)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from torch_conform.compat import StrEnum
-from torch_conform.results.records import Result, Status
+from torch_conform.results.records import FATAL, Result
 from torch_conform.results.subjects import subject_of
 
 #: The facts of a result. One has, by function and dtype, what its kernels showed. The other has the
@@ -78,7 +78,7 @@ def table_of(results: Iterable[Result]) -> list[LanguageRow]:
         for name, cells in result.facts.get(SHOWN, {}).items():
             findings += [(name, dtype, Support(found)) for dtype, found in cells.items()]
         # A process that died left no facts.
-        if result.status in (Status.CRASH, Status.TIMEOUT) and (subject := subject_of(result.id)):
+        if result.status in FATAL and (subject := subject_of(result.id)):
             findings.append((subject.op, subject.dtype, Support.WRONG))
     for name, dtype, support in findings:
         if name in rows:

@@ -20,6 +20,8 @@ class Status(StrEnum):
 
 
 FAILURES = (Status.FAIL, Status.UNSUPPORTED, Status.CRASH, Status.TIMEOUT)
+#: The failures after which the test's process is gone, or of no more use.
+FATAL = (Status.CRASH, Status.TIMEOUT)
 #: Begins the reason of a test that has no verdict, though the run came to it.
 NO_REFERENCE = "the reference on the CPU failed, which says nothing of the device"
 #: Begins the reason of an error that PyTorch's test base has wrapped in another.

@@ -254,9 +254,10 @@ class _Controller:
     ) -> list[BatchJob]:
         cards, slots = len(self._site.cards) if self._site.is_local else 1, self._scheduler.slots
         batches: dict[BatchJob, list[float]] = {}
-        in_all = sum(self._seconds_for(file, test) for file in files for test in file.tests)
-        for file in files:
-            seconds_for = partial(self._seconds_for, file)
+        estimates = [self._estimates_for(file) for file in files]
+        in_all = sum(seconds for each in estimates for seconds in each.values())
+        for file, estimate in zip(files, estimates, strict=True):
+            seconds_for = estimate.__getitem__
             # A user's tests may depend on the process that they share, and have only guessed times.
             of_the_run = in_all if file.source.shipped else math.inf
             for demand, tests in plan.parts_of(file.tests, cards, slots, seconds_for, of_the_run):
@@ -268,8 +269,9 @@ class _Controller:
                 batches[batch] = list(map(seconds_for, tests))
         return self._scheduler.in_starting_order(batches)
 
-    def _seconds_for(self, file: plan.ListedFile, test: protocol.PlannedTest) -> float:
-        return self._history.seconds_for_test(f"{file.source.id}::{test.name}")
+    def _estimates_for(self, file: plan.ListedFile) -> dict[protocol.PlannedTest, float]:
+        seconds_for = self._history.seconds_for_test
+        return {test: seconds_for(f"{file.source.id}::{test.name}") for test in file.tests}
 
     def _probe(self, files: list[plan.ListedFile]) -> dict[str, str | None]:
         report = self._site.report

@@ -12,7 +12,7 @@ from typing import Any
 
 from torch_conform.locations import cache_file
 from torch_conform.report.files import replace_file
-from torch_conform.results.records import FAILURES, Result, Status, file_of, function_of
+from torch_conform.results.records import FAILURES, FATAL, Result, Status, file_of, function_of
 from torch_conform.results.run import Run
 
 #: A test of this many seconds starts first, since it cannot be shared out at the end.
@@ -130,7 +130,7 @@ class History:
 
     def _cost_of(self, result: Result) -> float:
         """A test that loses its process also costs the start of the next."""
-        if result.status not in (Status.CRASH, Status.TIMEOUT):
+        if result.status not in FATAL:
             return result.seconds
         steps = (step.format(file_of(result.id)) for step in (PROCESS, WARMING))
         return result.seconds + sum(map(self.seconds_for_step, steps))

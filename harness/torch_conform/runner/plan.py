@@ -86,17 +86,26 @@ def parts_of(
             continue
         if all("compile" in test.needs.capabilities for test in group):
             demand = replace(demand, mostly_compiles=True)
-        seconds = sum(map(seconds_for, group))
-        by_count = number_of_parts(len(group), slots)
-        turns = min(slots, len(group), int(seconds / _SECONDS_IN_A_PART))
-        parts = max(by_count, min(slots, len(group), math.ceil(seconds / longest_part)))
-        if turns > by_count and seconds > _SLOW_TEST * len(group):
-            group.sort(key=lambda test: -max(seconds_for(test), LONG_TEST))
-            turns = max(turns, parts)
-            # Dealt in turn, because the slowest are neighbours.
-            yield from ((demand, group[first::turns]) for first in range(turns))
-        else:
-            yield from ((demand, part) for part in _cut(group, parts, seconds_for))
+        yield from ((demand, part) for part in _split(group, slots, seconds_for, longest_part))
+
+
+def _split(
+    tests: list[PlannedTest],
+    slots: int,
+    seconds_for: Callable[[PlannedTest], float],
+    longest_part: float,
+) -> Iterator[list[PlannedTest]]:
+    """Into as many parts as their number or their time calls for."""
+    seconds, most = sum(map(seconds_for, tests)), min(slots, len(tests))
+    by_count = number_of_parts(len(tests), slots)
+    by_share = min(most, math.ceil(seconds / longest_part))
+    by_time = min(most, int(seconds / _SECONDS_IN_A_PART))
+    if by_time > by_count and seconds > _SLOW_TEST * len(tests):
+        parts = max(by_time, by_share)
+        ordered = sorted(tests, key=lambda test: -max(seconds_for(test), LONG_TEST))
+        # Dealt in turn, because the slowest are neighbours.
+        return (ordered[first::parts] for first in range(parts))
+    return _cut(tests, max(by_count, by_share), seconds_for)
 
 
 def _cut(
